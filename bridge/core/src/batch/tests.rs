@@ -1,0 +1,129 @@
+use proptest::prelude::*;
+use serde_json::{Value as Json, json};
+
+use super::*;
+use crate::json::tests::any_json;
+
+fn read(body: &str) -> Result<Batch, Unusable> {
+    Batch::read(Object::parse(body.as_bytes()).unwrap(), "webhook")
+}
+
+fn clean(body: &str) -> Json {
+    serde_json::from_slice(&read(body).unwrap().to_json()).unwrap()
+}
+
+fn with_transactions(list: &str) -> String {
+    format!(r#"{{"accounts":[{{"external_id":"jar","transactions":[{list}]}}]}}"#)
+}
+
+fn clean_transaction(transaction: &str) -> Json {
+    clean(&with_transactions(transaction))["accounts"][0]["transactions"][0].take()
+}
+
+#[test]
+fn ids_get_the_sources_prefix_and_omitted_fields_stay_omitted() {
+    let body = r#"{"source":"other","accounts":[
+        {"external_id":" jar ","balance":40.00,"transactions":[{"external_id":7,"amount":"-3.20","memo":null}]},
+        {"name":"  Róisín's Tin!","org":{"name":"Credit Union","url":""}},
+        {"name":"Purse","org":{"id":" ","domain":"bank.example"}}]}"#;
+    let expected = json!({"source":"webhook","accounts":[
+        {"external_id":"webhook:jar","balance":"40.00","org":{"id":"webhook:org:jar"},
+         "transactions":[{"external_id":"webhook:7","amount":"-3.20"}]},
+        {"external_id":"webhook:r-is-n-s-tin","name":"  Róisín's Tin!",
+         "org":{"id":"webhook:org:credit-union","name":"Credit Union","url":""}},
+        {"external_id":"webhook:purse","name":"Purse","org":{"id":"webhook:org:bank.example","domain":"bank.example"}}]});
+    assert_eq!(clean(body), expected);
+}
+
+#[test]
+fn identical_unkeyed_transactions_are_all_kept() {
+    let coffee = r#"{"amount":"-2.50","date":86400,"payee":"Café"}"#;
+    let batch = read(&with_transactions(&[coffee; 3].join(","))).unwrap();
+    // printf 'webhook:jar\0%s\0%s\0\0%s\0' 86400 -2.50 Café | sha256sum
+    let id = "webhook:1dbb4a013077acf03d0609cd8159fe4523750d6d99996e7d681437b4be0f12a0";
+    let ids: Vec<_> = batch.accounts[0].transactions.iter().map(|transaction| transaction.id.clone()).collect();
+    assert_eq!(ids, [id.into(), format!("{id}-2"), format!("{id}-3")]);
+}
+
+#[test]
+fn what_scripts_really_send_gives_the_clean_result() {
+    let expected = json!({"external_id":"webhook:12345678901234567890123","amount":"-3.20","date":1772582400,"pending":true});
+    for typed in [
+        r#"{"external_id":12345678901234567890123,"amount":-3.20,"date":"2026-03-04","pending":true}"#,
+        r#"{"ExternalId":"12345678901234567890123","AMOUNT":" −3.20 ","Date":1772582400.25,"Pending":"True"}"#,
+        r#"{"external-id":"12345678901234567890123","amount":"-3.20","date":"2026-03-04T01:00:00+01:00","pending":1}"#,
+        r#"{"external_id":"12345678901234567890123","amount":"-3.20","date":"1772582400","pending":"yes","extensions":[]}"#,
+    ] {
+        assert_eq!(clean_transaction(typed), expected, "{typed}");
+    }
+}
+
+#[test]
+fn what_is_ambiguous_or_wrong_is_refused_by_name() {
+    for (transaction, field, cause) in [
+        (r#"{"amount":"1,50"}"#, "amount", "comma"),
+        (r#"{"amount":"abc"}"#, "amount", "decimal"),
+        (r#"{"amount":1e3}"#, "amount", "decimal"),
+        (r#"{"amount":"1","Amount":"2"}"#, "amount", "twice"),
+        (r#"{"date":"03/04/2026"}"#, "date", "YYYY-MM-DD"),
+        (r#"{"date":"3.4"}"#, "date", "YYYY-MM-DD"),
+        (r#"{"date":"2026-03-04T10:00:00"}"#, "date", "offset"),
+        (r#"{"date":1772582400000}"#, "date", "milliseconds"),
+        (r#"{"date":20260304}"#, "date", "or a day"),
+        (r#"{"pending":"maybe"}"#, "pending", "neither"),
+        (r#"{"payee":{"name":"x"}}"#, "payee", "an object"),
+    ] {
+        let error = read(&with_transactions(transaction)).unwrap_err().to_string();
+        assert!(error.starts_with(&format!("accounts[0].transactions[0].{field} ")) && error.contains(cause), "{error}");
+    }
+    for (body, expected) in [
+        (r#"{"accounts":[{"name":"€"}]}"#, "accounts[0] needs an external_id"),
+        (r#"{"accounts":[{"name":"Ärger"},{"name":"Örger"}]}"#, "accounts[1].name gives the same key"),
+        (r#"{"accounts":[],"transactions":[{}]}"#, "transactions must be inside"),
+        (r#"{"accounts":"none"}"#, "accounts is a string"),
+        (&with_transactions(r#"{"external_id":1,"amount":1},{"external_id":1,"amount":2}"#), "transactions[1].external_id"),
+    ] {
+        assert!(read(body).unwrap_err().to_string().contains(expected), "{body}");
+    }
+}
+
+#[test]
+fn unknown_fields_are_passed_on_and_named() {
+    let body = with_transactions(r#"{"external_id":"t","ammount":1.50}"#);
+    let batch = read(&body).unwrap();
+    assert!(String::from_utf8(batch.to_json()).unwrap().contains(r#""ammount":1.50"#));
+    assert_eq!(Vec::from_iter(batch.unknown_fields), ["accounts[].transactions[].ammount"]);
+}
+
+#[test]
+fn only_a_change_of_meaning_changes_the_fingerprint() {
+    let fingerprint = |members: &str| {
+        let body = with_transactions(&format!(r#"{{"external_id":"t",{members}}}"#));
+        read(&body).unwrap().accounts[0].transactions[0].fingerprint
+    };
+    let plain = fingerprint(r#""amount":"1.5","extensions":{"a":1,"b":2}"#);
+    assert_eq!(plain, fingerprint(r#""extensions":{ "b":2, "a":1 },"memo":"","pending":false,"Amount":1.5"#));
+    assert_ne!(plain, fingerprint(r#""amount":"1.5","extensions":{"a":1,"b":2},"pending":true"#));
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn any_body_is_refused_or_gives_valid_json(
+        account in any_json("external_id|name|balance|org|id|x"),
+        transaction in any_json("external_id|amount|date|memo|pending|extensions|x"),
+    ) {
+        for account in [account, json!({"name": "a", "transactions": [transaction]})] {
+            if let Ok(batch) = read(&json!({"accounts": [account]}).to_string()) {
+                let written: Json = serde_json::from_slice(&batch.to_json()).unwrap();
+                prop_assert_eq!(written["accounts"].as_array().unwrap().len(), batch.accounts.len());
+            }
+        }
+    }
+
+    #[test]
+    fn an_amount_keeps_its_digits(amount in "-?(0|[1-9][0-9]{0,30})(\\.[0-9]{1,20})?") {
+        prop_assert_eq!(&clean_transaction(&format!(r#"{{"amount":{amount}}}"#))["amount"], &json!(amount));
+    }
+}

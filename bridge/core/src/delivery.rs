@@ -1,0 +1,130 @@
+//! What waits in a queue, and what became of it.
+//!
+//! These types are stored. Changing a field changes the store's format; a variant may be added at the end.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{message::Message, time::UnixMillis};
+
+/// One message on its way to one consumer.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Entry {
+    pub received_at: UnixMillis,
+    pub message: Message,
+    pub purpose: Purpose,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    /// For a webhook: the payload is a sealed envelope.
+    Event { id: Arc<str>, left_out: Vec<String> },
+    /// For a webhook: the payload is what was published.
+    Raw { id: Arc<str> },
+    /// For a webhook, which cannot take it as an event.
+    Rejected { id: Arc<str>, cause: String },
+    /// For a broker.
+    Publish,
+    /// For a persistent subscriber of the embedded broker.
+    Forward { subscription_ids: Vec<u32> },
+    /// For a webhook: only the news that a message was over the size limit.
+    Oversize { id: Arc<str>, bytes: u64 },
+}
+
+impl Purpose {
+    /// The id that a webhook's endpoint sees.
+    pub fn event_id(&self) -> Option<&str> {
+        match self {
+            Self::Event { id, .. } | Self::Raw { id } | Self::Rejected { id, .. } | Self::Oversize { id, .. } => Some(id),
+            Self::Publish | Self::Forward { .. } => None,
+        }
+    }
+}
+
+/// One HTTP request of a delivery.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub at: UnixMillis,
+    pub duration_ms: u32,
+    /// The HTTP status, if there was an answer.
+    pub status: Option<u16>,
+    /// The start of the answer's body.
+    pub response: Option<String>,
+    /// Why the attempt failed, in plain words.
+    pub error: Option<String>,
+}
+
+impl Attempt {
+    pub fn ended_at(&self) -> UnixMillis {
+        self.at + Duration::from_millis(self.duration_ms.into())
+    }
+}
+
+/// The attempts of a delivery, oldest first.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Attempts(pub Vec<Attempt>);
+
+impl Attempts {
+    /// A delivery can be the probe of an outage thousands of times.
+    const KEPT: usize = 32;
+
+    /// Adds an attempt. Past the limit, the first and the latest ones are kept.
+    pub fn push(&mut self, attempt: Attempt) {
+        if self.0.len() >= Self::KEPT {
+            self.0.remove(1);
+        }
+        self.0.push(attempt);
+    }
+}
+
+/// A delivery that waits for another attempt.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retry {
+    pub due: UnixMillis,
+    /// When it was received or replayed, which is when its age starts.
+    pub queued_at: UnixMillis,
+    /// The failures that count against the retry schedule.
+    pub failures: u32,
+    pub attempts: Attempts,
+}
+
+/// A delivery that was given up.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeadLetter {
+    pub at: UnixMillis,
+    pub reason: DeadReason,
+    /// The reason in plain words.
+    pub error: String,
+    pub attempts: Attempts,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeadReason {
+    /// The endpoint refused every attempt of the schedule.
+    Exhausted,
+    /// It was older than the webhook's `max_age`, or than the longest outage.
+    Expired,
+    /// The payload is no event, or is too large.
+    Rejected,
+    /// A filter or template failed on it.
+    Template,
+}
+
+/// How a webhook's latest attempts went.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub last: Option<Attempt>,
+    /// When the first failure after the last success began.
+    pub failing_since: Option<UnixMillis>,
+}
+
+impl Stamp {
+    pub fn record(&mut self, attempt: &Attempt) {
+        self.failing_since = attempt.error.as_ref().map(|_| self.failing_since.unwrap_or(attempt.at));
+        self.last = Some(attempt.clone());
+    }
+}
