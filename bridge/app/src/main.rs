@@ -1,1 +1,44 @@
-fn main(){}
+//! The `mqhook` executable: settings, the server's start and end, and the command line.
+
+mod cli;
+mod server;
+mod settings;
+mod token;
+
+use std::{io, process::ExitCode};
+
+use clap::Parser;
+use rustix::fs::Mode;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+fn main() -> ExitCode {
+    // Each file that mqhook makes can hold secrets.
+    rustix::process::umask(Mode::RWXG | Mode::RWXO);
+    let arguments = cli::Arguments::parse();
+    let output = arguments.output();
+    match run(arguments) {
+        Ok(code) => code,
+        // As in `mqhook tail | head`.
+        Err(error) if error.is::<cli::OutputClosed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output.failure(&error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(arguments: cli::Arguments) -> anyhow::Result<ExitCode> {
+    let runtime = runtime()?;
+    let outcome = runtime.block_on(cli::run(arguments));
+    // A DNS lookup that hangs must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+/// One core is left to the store's writer. Beyond a few threads, waking each other costs more than it gains.
+fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    let workers = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).clamp(1, 4));
+    tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()
+}

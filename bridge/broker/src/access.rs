@@ -110,7 +110,11 @@ impl Access {
     }
 
     /// Gives the user's name, or `None` for an anonymous client.
-    pub async fn authenticate(&self, login: Option<Login>, allow_anonymous: bool) -> Result<Option<String>, ConnectReturnCode> {
+    pub async fn authenticate(
+        &self,
+        login: Option<Login>,
+        allow_anonymous: bool,
+    ) -> Result<Option<String>, ConnectReturnCode> {
         let account = login.as_ref().and_then(|login| self.accounts.read().get(&login.username).cloned());
         match (login, account) {
             (Some(login), Some(account)) if self.knows_password(&account, login.password.clone().into()).await => {
@@ -118,7 +122,9 @@ impl Access {
             }
             (None, _) if allow_anonymous => Ok(None),
             // Until there are users, credentials that a device kept from another broker mean nothing.
-            (Some(_), None) if allow_anonymous && self.accounts.read().keys().all(|name| name.starts_with('$')) => Ok(None),
+            (Some(_), None) if allow_anonymous && self.accounts.read().keys().all(|name| name.starts_with('$')) => {
+                Ok(None)
+            }
             (None, _) => Err(ConnectReturnCode::NotAuthorized),
             (Some(_), _) => Err(ConnectReturnCode::BadUserNamePassword),
         }

@@ -9,8 +9,8 @@ use mqhook_core::{
     topic,
 };
 use rumqttd::protocol::{
-    self, ConnAck, ConnectReturnCode, Disconnect, DisconnectProperties, DisconnectReasonCode, Packet, Protocol, Publish,
-    PublishProperties, QoS, SubscribeReasonCode, v4::V4, v5::V5,
+    self, ConnAck, ConnectReturnCode, Disconnect, DisconnectProperties, DisconnectReasonCode, Packet, Protocol,
+    Publish, PublishProperties, QoS, SubscribeReasonCode, v4::V4, v5::V5,
 };
 
 /// A smaller payload is copied, so that it does not keep the whole read buffer alive.
@@ -118,7 +118,10 @@ impl Decoder {
             Version::V311 => V4.read_mut(&mut frame, whole),
             Version::V5 => V5.read_mut(&mut frame, whole),
         });
-        match std::panic::catch_unwind(read).unwrap_or(Err(protocol::Error::MalformedPacket)).map_err(Objection::malformed)? {
+        match std::panic::catch_unwind(read)
+            .unwrap_or(Err(protocol::Error::MalformedPacket))
+            .map_err(Objection::malformed)?
+        {
             Packet::Publish(mut publish, properties) => {
                 let (topic, payload) = (std::mem::take(&mut publish.topic), std::mem::take(&mut publish.payload));
                 // The packet id is private, but stands second in the serialized form.
@@ -223,9 +226,12 @@ impl Version {
             // The 3.1.1 codec panics on properties, and on codes that only MQTT 5 has.
             (_, Packet::Disconnect(..)) => return,
             (_, Packet::Publish(publish, _)) => V4.write(Packet::Publish(publish, None), out),
-            (_, Packet::ConnAck(ack, _)) => V4.write(Packet::ConnAck(ConnAck { code: code_in_311(ack.code), ..ack }, None), out),
+            (_, Packet::ConnAck(ack, _)) => {
+                V4.write(Packet::ConnAck(ConnAck { code: code_in_311(ack.code), ..ack }, None), out)
+            }
             (_, Packet::SubAck(mut ack, _)) => {
-                let refused = ack.return_codes.iter_mut().filter(|code| !matches!(code, SubscribeReasonCode::Success(_)));
+                let refused =
+                    ack.return_codes.iter_mut().filter(|code| !matches!(code, SubscribeReasonCode::Success(_)));
                 refused.for_each(|code| *code = SubscribeReasonCode::Failure);
                 V4.write(Packet::SubAck(ack, None), out)
             }

@@ -52,7 +52,10 @@ impl From<Objection> for Ending {
 
 pub async fn serve(shared: Arc<Shared>, mut stream: Stream, origin: Origin) {
     let mut input = BytesMut::new();
-    let request = timeout(shared.limits.connect_timeout, Box::pin(handshake::read_request(&shared, &mut stream, &mut input, origin)));
+    let request = timeout(
+        shared.limits.connect_timeout,
+        Box::pin(handshake::read_request(&shared, &mut stream, &mut input, origin)),
+    );
     let Some(Ok(Some(request))) = shared.draining.run_until_cancelled(request).await else { return };
     let terms = request.terms;
     let opened = Box::pin(request.open_session(&shared)).await.and_then(|(session, tenure, accepted)| {
@@ -70,7 +73,18 @@ pub async fn serve(shared: Arc<Shared>, mut stream: Stream, origin: Origin) {
     [accepted].into_iter().chain(releases).for_each(|packet| terms.version.encode(packet, &mut output.bytes));
     session.peer.open_mailbox(shared.backlog.clone());
     let decoder = Decoder::new(terms.version, shared.limits.max_packet_size);
-    let mut connection = Connection { shared, terms, session, reader, input, decoder, output, outflow, pending: VecDeque::new(), settling: None };
+    let mut connection = Connection {
+        shared,
+        terms,
+        session,
+        reader,
+        input,
+        decoder,
+        output,
+        outflow,
+        pending: VecDeque::new(),
+        settling: None,
+    };
     let Err(ending) = connection.run(&mut tenure).await;
     Box::pin(connection.close(ending, tenure)).await;
 }
@@ -142,9 +156,13 @@ impl Connection {
                 self.outflow.fill(&mut self.session, &mut self.output.bytes)?;
             }
             if self.settling.is_none() {
-                self.settling = self.outflow.settlement(peer.queue).map(|settle| self.shared.store.commit_within(SETTLE_PATIENCE, settle));
+                self.settling = self
+                    .outflow
+                    .settlement(peer.queue)
+                    .map(|settle| self.shared.store.commit_within(SETTLE_PATIENCE, settle));
             }
-            let committing = self.pending.len() >= UNCOMMITTED_READS || self.pending.iter().map(|read| read.bytes).sum::<usize>() > UNCOMMITTED_BYTES;
+            let committing = self.pending.len() >= UNCOMMITTED_READS
+                || self.pending.iter().map(|read| read.bytes).sum::<usize>() > UNCOMMITTED_BYTES;
             // A client that sends and never reads must not pile up replies.
             let clogged = self.output.bytes.len() > self.shared.limits.max_packet_size + 16 * OUTPUT_BYTES;
             if self.input.capacity() - self.input.len() < read_bytes / 2 {
@@ -219,9 +237,10 @@ impl Connection {
                 }
                 (Some(objection), None)
             }
-            Ending::TakenOver(successor) => {
-                (Some(Objection::new(DisconnectReasonCode::SessionTakenOver, "the session was taken over")), Some(successor))
-            }
+            Ending::TakenOver(successor) => (
+                Some(Objection::new(DisconnectReasonCode::SessionTakenOver, "the session was taken over")),
+                Some(successor),
+            ),
             Ending::ShuttingDown => {
                 // The client has not failed, so nobody should hear that it has.
                 self.session.will = None;
@@ -230,7 +249,9 @@ impl Connection {
             }
         };
         self.session.peer.close_mailbox();
-        objection.into_iter().for_each(|objection| self.terms.version.encode(objection.into_packet(), &mut self.output.bytes));
+        objection
+            .into_iter()
+            .for_each(|objection| self.terms.version.encode(objection.into_packet(), &mut self.output.bytes));
 
         let Self { shared, session, mut outflow, settling, mut output, mut reader, .. } = self;
         let hand_on = async {

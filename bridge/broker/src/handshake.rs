@@ -43,7 +43,12 @@ pub struct Terms {
 }
 
 /// Reads and checks the CONNECT. A client that is refused is told why.
-pub async fn read_request(shared: &Shared, stream: &mut Stream, input: &mut BytesMut, origin: Origin) -> Option<Request> {
+pub async fn read_request(
+    shared: &Shared,
+    stream: &mut Stream,
+    input: &mut BytesMut,
+    origin: Origin,
+) -> Option<Request> {
     let (version, request) = loop {
         if input.first().is_some_and(|&header| header != 0x10) {
             return None;
@@ -86,7 +91,12 @@ pub async fn refuse(stream: &mut Stream, version: Version, code: ConnectReturnCo
     }
 }
 
-async fn check(shared: &Shared, packet: Packet, version: Version, origin: Origin) -> Result<Request, ConnectReturnCode> {
+async fn check(
+    shared: &Shared,
+    packet: Packet,
+    version: Version,
+    origin: Origin,
+) -> Result<Request, ConnectReturnCode> {
     let Packet::Connect(connect, properties, will, will_properties, login) = packet else {
         return Err(ConnectReturnCode::ProtocolError);
     };
@@ -115,10 +125,19 @@ async fn check(shared: &Shared, packet: Packet, version: Version, origin: Origin
     let expiry = match version {
         Version::V311 if connect.clean_session => Duration::ZERO,
         Version::V311 => shared.limits.session_expiry,
-        Version::V5 => seconds(property(|properties| properties.session_expiry_interval)).min(shared.limits.max_session_expiry),
+        Version::V5 => {
+            seconds(property(|properties| properties.session_expiry_interval)).min(shared.limits.max_session_expiry)
+        }
     };
     let client_id = if assigned_id { format!("auto-{}", uuid::Uuid::now_v7().simple()) } else { connect.client_id };
-    Ok(Request { key: SessionKey { user, client_id }, assigned_id, clean_start: connect.clean_session, expiry, will, terms })
+    Ok(Request {
+        key: SessionKey { user, client_id },
+        assigned_id,
+        clean_start: connect.clean_session,
+        expiry,
+        will,
+        terms,
+    })
 }
 
 pub fn seconds(interval: Option<u32>) -> Duration {
@@ -127,7 +146,8 @@ pub fn seconds(interval: Option<u32>) -> Duration {
 
 fn read_will(will: LastWill, properties: Option<LastWillProperties>) -> Result<Will, ConnectReturnCode> {
     let delay = seconds(properties.as_ref().and_then(|properties| properties.delay_interval));
-    let lifetime = properties.as_ref().and_then(|properties| properties.message_expiry_interval).map(|s| seconds(Some(s)));
+    let lifetime =
+        properties.as_ref().and_then(|properties| properties.message_expiry_interval).map(|s| seconds(Some(s)));
     let properties = properties.map(|properties| PublishProperties {
         payload_format_indicator: properties.payload_format_indicator,
         response_topic: properties.response_topic,
@@ -154,7 +174,9 @@ impl Request {
             None if !self.expiry.is_zero() && shared.registry.persistent() >= shared.limits.max_persistent_sessions => {
                 return Err(ConnectReturnCode::QuotaExceeded);
             }
-            None => Session::create(shared, self.key, self.expiry).await.map_err(|_| ConnectReturnCode::ServerUnavailable)?,
+            None => Session::create(shared, self.key, self.expiry)
+                .await
+                .map_err(|_| ConnectReturnCode::ServerUnavailable)?,
         };
         (session.expiry, session.will) = (self.expiry, self.will);
         if let Some(save) = session.save(None).filter(|_| session_present) {
@@ -162,12 +184,18 @@ impl Request {
         }
         tenure.show(&session);
         let properties = ConnAckProperties {
-            session_expiry_interval: (self.expiry == shared.limits.max_session_expiry).then(|| self.expiry.as_secs().try_into().ok()).flatten(),
+            session_expiry_interval: (self.expiry == shared.limits.max_session_expiry)
+                .then(|| self.expiry.as_secs().try_into().ok())
+                .flatten(),
             max_packet_size: shared.limits.max_packet_size.try_into().ok(),
             assigned_client_identifier: self.assigned_id.then(|| session.key.client_id.clone()),
             topic_alias_max: Some(0),
             ..ConnAckProperties::default()
         };
-        Ok((session, tenure, Packet::ConnAck(ConnAck { session_present, code: ConnectReturnCode::Success }, Some(properties))))
+        Ok((
+            session,
+            tenure,
+            Packet::ConnAck(ConnAck { session_present, code: ConnectReturnCode::Success }, Some(properties)),
+        ))
     }
 }

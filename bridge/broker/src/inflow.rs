@@ -10,8 +10,8 @@ use mqhook_core::{
 };
 use rumqttd::protocol::{
     Disconnect, DisconnectProperties, DisconnectReasonCode, Filter, Packet, PingResp, PubAck, PubAckReason, PubComp,
-    PubCompReason, PubRec, PubRecReason, PubRel, PubRelReason, RetainForwardRule, SubAck, SubscribeReasonCode, UnsubAck,
-    UnsubAckReason,
+    PubCompReason, PubRec, PubRecReason, PubRel, PubRelReason, RetainForwardRule, SubAck, SubscribeReasonCode,
+    UnsubAck, UnsubAckReason,
 };
 
 use crate::{
@@ -47,7 +47,17 @@ pub struct Answer {
 impl<'a> Inflow<'a> {
     pub fn new(shared: &'a Arc<Shared>, session: &'a mut Session, outflow: &'a mut Outflow, version: Version) -> Self {
         let (publication, replies) = Default::default();
-        Self { shared, session, outflow, version, now: crate::now(), publication, replies, session_changed: false, subscribed: false }
+        Self {
+            shared,
+            session,
+            outflow,
+            version,
+            now: crate::now(),
+            publication,
+            replies,
+            session_changed: false,
+            subscribed: false,
+        }
     }
 
     /// Gives the commit, which has begun, and what to send after it.
@@ -79,15 +89,21 @@ impl<'a> Inflow<'a> {
                     self.reply(release(pkid));
                 }
             }
-            Packet::PubComp(PubComp { pkid, .. }, _) => self.session_changed |= self.session.exactly_once.released.remove(&pkid),
+            Packet::PubComp(PubComp { pkid, .. }, _) => {
+                self.session_changed |= self.session.exactly_once.released.remove(&pkid)
+            }
             Packet::PubRel(PubRel { pkid, .. }, _) => {
                 self.session_changed |= self.session.exactly_once.received.remove(&pkid);
                 self.reply(Packet::PubComp(PubComp { pkid, reason: PubCompReason::Success }, None));
             }
             Packet::Subscribe(subscribe, properties) => {
                 let id = properties.and_then(|properties| properties.id).map(|id| id as u32);
-                if id == Some(0) || subscribe.filters.iter().any(|filter| filter.nolocal && filter.path.starts_with("$share/")) {
-                    return Err(Objection::protocol("a subscription has the identifier 0, or is shared with No Local").into());
+                if id == Some(0)
+                    || subscribe.filters.iter().any(|filter| filter.nolocal && filter.path.starts_with("$share/"))
+                {
+                    return Err(
+                        Objection::protocol("a subscription has the identifier 0, or is shared with No Local").into()
+                    );
                 }
                 let return_codes = subscribe.filters.iter().map(|filter| self.subscribe(filter, id)).collect();
                 self.reply(Packet::SubAck(SubAck { pkid: subscribe.pkid, return_codes }, None));
@@ -131,7 +147,9 @@ impl<'a> Inflow<'a> {
             tracing::warn!(client = ?self.session.key.client_id, ?topic, "refused a publish, because {refusal}");
         }
         let (ack, rec, disconnect) = match refusal {
-            Refusal::NotAllowed => (PubAckReason::NotAuthorized, PubRecReason::NotAuthorized, DisconnectReasonCode::NotAuthorized),
+            Refusal::NotAllowed => {
+                (PubAckReason::NotAuthorized, PubRecReason::NotAuthorized, DisconnectReasonCode::NotAuthorized)
+            }
             _ => (PubAckReason::QuotaExceeded, PubRecReason::QuotaExceeded, DisconnectReasonCode::QuotaExceeded),
         };
         let (pkid, passing) = (ticket.packet_id, matches!(refusal, Refusal::Full(_) | Refusal::TooManyRetained));
@@ -155,7 +173,12 @@ impl<'a> Inflow<'a> {
         if subscriptions.len() >= self.shared.limits.max_subscriptions && !subscriptions.contains_key(&target) {
             return SubscribeReasonCode::QuotaExceeded;
         }
-        let options = Options { qos: codec::to_qos(wanted.qos), no_local: wanted.nolocal, retain_as_published: wanted.preserve_retain, id };
+        let options = Options {
+            qos: codec::to_qos(wanted.qos),
+            no_local: wanted.nolocal,
+            retain_as_published: wanted.preserve_retain,
+            id,
+        };
         let previous = subscriptions.insert(target.clone(), options);
         self.session_changed |= previous != Some(options);
         let wants_retained = match wanted.retain_forward_rule {
@@ -168,8 +191,14 @@ impl<'a> Inflow<'a> {
         routes.subscribe(&target, Subscriber { peer: peer.clone(), options });
         if wants_retained {
             // With a full store, a persistent subscriber gets them at QoS 0 rather than not at all.
-            let qos = if peer.queue.is_some() && self.shared.store.usage().full.is_some() { Qos::AtMostOnce } else { options.qos };
-            for message in routes.retained.matching(&target.filter).filter(|message| peer.permissions.may_read(&message.topic)) {
+            let qos = if peer.queue.is_some() && self.shared.store.usage().full.is_some() {
+                Qos::AtMostOnce
+            } else {
+                options.qos
+            };
+            for message in
+                routes.retained.matching(&target.filter).filter(|message| peer.permissions.may_read(&message.topic))
+            {
                 let copy = subscriptions::copy_for([Options { qos, retain_as_published: true, ..options }], message);
                 match peer.queue_for(&copy) {
                     Some(queue) => self.publication.enqueue(queue, copy, self.now),
@@ -181,7 +210,8 @@ impl<'a> Inflow<'a> {
     }
 
     fn unsubscribe(&mut self, filter: &str) -> UnsubAckReason {
-        let Some(target) = Target::parse(filter).filter(|target| self.session.subscriptions.remove(target).is_some()) else {
+        let Some(target) = Target::parse(filter).filter(|target| self.session.subscriptions.remove(target).is_some())
+        else {
             return UnsubAckReason::NoSubscriptionExisted;
         };
         self.shared.routes.lock().unsubscribe(&target, self.session.peer.id);

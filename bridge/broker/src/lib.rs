@@ -45,13 +45,13 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+use self::{
+    access::Access, live::Routed, publication::Publication, publication::Routes, registry::Registry, session::Session,
+};
 pub use self::{
     access::{Password, Rules, User, hash_password},
     registry::{SessionInfo, SessionKey},
     router::RouterDied,
-};
-use self::{
-    access::Access, live::Routed, publication::Publication, publication::Routes, registry::Registry, session::Session,
 };
 
 /// Writes that join the commit of a publish.

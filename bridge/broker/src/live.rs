@@ -88,7 +88,10 @@ pub async fn route(shared: Arc<Shared>, inbox: mpsc::Receiver<Routed>) -> Router
     died
 }
 
-async fn route_until_death(shared: Arc<Shared>, mut inbox: mpsc::Receiver<Routed>) -> Result<std::convert::Infallible, RouterDied> {
+async fn route_until_death(
+    shared: Arc<Shared>,
+    mut inbox: mpsc::Receiver<Routed>,
+) -> Result<std::convert::Infallible, RouterDied> {
     let (mut router, mut filters_added) = (Router::start().await?, 0);
     loop {
         let messages = tokio::select! {

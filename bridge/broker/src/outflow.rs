@@ -65,10 +65,16 @@ impl Outflow {
     /// Encodes what may be sent now.
     pub fn fill(&mut self, session: &mut Session, out: &mut BytesMut) -> Result<(), Objection> {
         let now = now();
-        let too_slow = |_| Objection::new(DisconnectReasonCode::QuotaExceeded, "the client fell too far behind; a persistent session would queue on disk");
+        let too_slow = |_| {
+            Objection::new(
+                DisconnectReasonCode::QuotaExceeded,
+                "the client fell too far behind; a persistent session would queue on disk",
+            )
+        };
         loop {
             let (has_room, has_slot) = (out.len() < OUTPUT_BYTES, self.has_slot(session));
-            let next = session.peer.collect(|qos| has_room && (qos == Qos::AtMostOnce || has_slot)).map_err(too_slow)?;
+            let next =
+                session.peer.collect(|qos| has_room && (qos == Qos::AtMostOnce || has_slot)).map_err(too_slow)?;
             let Some(forward) = next else { break };
             let qos = forward.message.qos;
             while qos > Qos::AtMostOnce && (self.last_packet_id == 0 || self.is_in_use(session, self.last_packet_id)) {
@@ -82,7 +88,12 @@ impl Outflow {
         self.fill_from_queue(session, now, out).map_err(store_failed)
     }
 
-    fn fill_from_queue(&mut self, session: &mut Session, now: UnixMillis, out: &mut BytesMut) -> mqhook_store::Result<()> {
+    fn fill_from_queue(
+        &mut self,
+        session: &mut Session,
+        now: UnixMillis,
+        out: &mut BytesMut,
+    ) -> mqhook_store::Result<()> {
         while out.len() < OUTPUT_BYTES && self.has_slot(session) && self.finished.len() < SKIPS {
             let Some(cursor) = &mut self.cursor else { break };
             let next = cursor.peek()?.map(|_| packet_id_of(cursor.position()));
@@ -90,8 +101,10 @@ impl Outflow {
                 break;
             }
             let Some((number, entry)) = self.cursor.as_mut().map(Cursor::take).transpose()?.flatten() else { break };
-            let subscription_ids = if let Purpose::Forward { subscription_ids } = entry.purpose { subscription_ids } else { Vec::new() };
-            let ticket = Ticket { qos: entry.message.qos, packet_id: packet_id_of(number), resent: number < session.sent_until };
+            let subscription_ids =
+                if let Purpose::Forward { subscription_ids } = entry.purpose { subscription_ids } else { Vec::new() };
+            let ticket =
+                Ticket { qos: entry.message.qos, packet_id: packet_id_of(number), resent: number < session.sent_until };
             session.sent_until = session.sent_until.max(number + 1);
             let allowed = session.peer.permissions.may_read(&entry.message.topic);
             if allowed && self.encode(Forward { message: entry.message, subscription_ids }, ticket, now, out) {
@@ -125,8 +138,14 @@ impl Outflow {
     /// Settles the entries that have been acknowledged since the last call.
     pub fn settlement(&mut self, queue: Option<QueueId>) -> Option<Write> {
         let (queue, finished) = (queue?, std::mem::take(&mut self.finished));
-        let settle = |txn: &mut mqhook_store::Txn, queue, number| txn.settle(queue, number, Outcome::Finished(Attempts::default()));
-        (!finished.is_empty()).then(|| Box::new(move |txn: &mut mqhook_store::Txn| finished.into_iter().try_for_each(|number| settle(txn, queue, number))) as Write)
+        let settle = |txn: &mut mqhook_store::Txn, queue, number| {
+            txn.settle(queue, number, Outcome::Finished(Attempts::default()))
+        };
+        (!finished.is_empty()).then(|| {
+            Box::new(move |txn: &mut mqhook_store::Txn| {
+                finished.into_iter().try_for_each(|number| settle(txn, queue, number))
+            }) as Write
+        })
     }
 
     pub async fn queue_changed(&mut self) {

@@ -84,7 +84,13 @@ impl Publication {
 
     /// Adds a client's message. If it is refused, nobody gets it, except that a full store keeps no QoS 0 message
     /// from live subscribers.
-    pub fn add(&mut self, shared: &Arc<Shared>, message: Message, publisher: &Peer, now: UnixMillis) -> Result<(), Refusal> {
+    pub fn add(
+        &mut self,
+        shared: &Arc<Shared>,
+        message: Message,
+        publisher: &Peer,
+        now: UnixMillis,
+    ) -> Result<(), Refusal> {
         if !publisher.permissions.may_write(&message.topic) {
             return Err(Refusal::NotAllowed);
         }
@@ -105,8 +111,11 @@ impl Publication {
         now: UnixMillis,
     ) -> Result<(), Refusal> {
         let mut routes = shared.routes.lock();
-        let (queued, live): (Vec<_>, _) =
-            routes.early.copies(&message, publisher).into_iter().partition(|(peer, copy)| peer.queue_for(copy).is_some());
+        let (queued, live): (Vec<_>, _) = routes
+            .early
+            .copies(&message, publisher)
+            .into_iter()
+            .partition(|(peer, copy)| peer.queue_for(copy).is_some());
         // What mqhook retains under its own topics is announced afresh at each start.
         let stores_retained = message.retain && !topic::is_reserved(&message.topic);
         let grows = for_webhooks.is_some() || !queued.is_empty() || (stores_retained && !message.payload.is_empty());
@@ -144,7 +153,8 @@ impl Publication {
     /// Starts the commit. Awaiting it then hands the messages to live subscribers.
     pub fn commit(self, shared: &Arc<Shared>) -> impl Future<Output = mqhook_store::Result<()>> + use<> {
         let (Self { writes, live }, shared) = (self, shared.clone());
-        let commit = (!writes.is_empty()).then(|| shared.store.commit(|txn| writes.into_iter().try_for_each(|write| write(txn))));
+        let commit = (!writes.is_empty())
+            .then(|| shared.store.commit(|txn| writes.into_iter().try_for_each(|write| write(txn))));
         async move {
             if let Some(commit) = commit {
                 commit.await?;

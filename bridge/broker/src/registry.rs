@@ -66,7 +66,11 @@ impl Registry {
 
     pub fn list(&self) -> Vec<SessionInfo> {
         let info = |(key, owner): (&SessionKey, &Owner)| {
-            owner.peer.as_ref().map(|peer| SessionInfo { key: key.clone(), online: peer.is_online(), queue: peer.queue })
+            owner.peer.as_ref().map(|peer| SessionInfo {
+                key: key.clone(),
+                online: peer.is_online(),
+                queue: peer.queue,
+            })
         };
         self.owners.lock().iter().filter_map(info).collect()
     }

@@ -44,6 +44,8 @@ impl Retained {
     pub fn matching<'a>(&'a self, filter: &'a Filter) -> impl Iterator<Item = &'a Message> {
         let fixed = filter.split(['+', '#']).next().unwrap_or_default().trim_end_matches('/');
         let candidates = self.messages.range::<str, _>((Included(fixed), Unbounded)).map(|(_, message)| message);
-        candidates.take_while(move |message| message.topic.starts_with(fixed)).filter(|message| filter.matches(&message.topic))
+        candidates
+            .take_while(move |message| message.topic.starts_with(fixed))
+            .filter(|message| filter.matches(&message.topic))
     }
 }

@@ -64,7 +64,7 @@ impl Router {
         let mut router = Self { tx, rx, filters: 0, topics: HashSet::new(), rounds: 0 };
         ROUND_ENDS.iter().for_each(|end| router.subscribe(end.to_string(), None));
         for _ in ROUND_ENDS {
-            router.finish_round(&mut Vec::new()).await?;
+            router.finish_round(&mut []).await?;
         }
         Ok(router)
     }
@@ -92,7 +92,8 @@ impl Router {
         let (mut matches, mut round_bytes) = (Vec::with_capacity(topics.len()), 0);
         for (index, &topic) in (0u32..).zip(topics) {
             let has_room = self.topics.len() < MAX_TOPICS && topic.len() <= LONGEST_TOPIC;
-            if !self.topics.contains(topic) && !(has_room && self.topics.insert(topic.clone())) {
+            let is_known = self.topics.contains(topic) || (has_room && self.topics.insert(topic.clone()));
+            if !is_known {
                 matches.push(None);
                 continue;
             }
@@ -102,7 +103,8 @@ impl Router {
             }
             round_bytes += topic.len() + MESSAGE_OVERHEAD;
             matches.push(Some(Vec::new()));
-            let publish = Publish::new(Bytes::from(prefixed(topic)), Bytes::copy_from_slice(&index.to_be_bytes()), false);
+            let publish =
+                Publish::new(Bytes::from(prefixed(topic)), Bytes::copy_from_slice(&index.to_be_bytes()), false);
             self.tx.buffer().push_back(Packet::Publish(publish, None));
         }
         if round_bytes > 0 {
@@ -111,7 +113,7 @@ impl Router {
         Ok(matches)
     }
 
-    async fn finish_round(&mut self, matches: &mut Vec<Option<Vec<usize>>>) -> Result<(), RouterDied> {
+    async fn finish_round(&mut self, matches: &mut [Option<Vec<usize>>]) -> Result<(), RouterDied> {
         self.rounds += 1;
         self.tx.publish(ROUND_ENDS[self.rounds % 2], "end")?;
         loop {
@@ -144,16 +146,20 @@ mod tests {
     #[tokio::test]
     async fn the_router_agrees_with_each_filter_through_rounds_that_overfill_its_link() {
         let mut router = Router::start().await.unwrap();
-        let mut filters: Vec<Filter> = ["#", "+/1", "é/#", "$SYS/#", "+", "a/+"].map(|text| text.parse().unwrap()).into();
+        let mut filters: Vec<Filter> =
+            ["#", "+/1", "é/#", "$SYS/#", "+", "a/+"].map(|text| text.parse().unwrap()).into();
         filters.iter().for_each(|filter| router.add_filter(filter));
         for round in 0..300 {
-            filters.push(format!("{}/{}", ["a", "+", "é"][round % 3], ["#", &round.to_string()][round % 2]).parse().unwrap());
+            filters.push(
+                format!("{}/{}", ["a", "+", "é"][round % 3], ["#", &round.to_string()][round % 2]).parse().unwrap(),
+            );
             if filters[..filters.len() - 1].contains(&filters[filters.len() - 1]) {
                 filters.pop();
             } else {
                 router.add_filter(&filters[filters.len() - 1]);
             }
-            let topics: Vec<Arc<str>> = (0..round * 7 % 400).map(|n| format!("{}/{}", ["a", "é", "$SYS"][n % 3], n % 50).into()).collect();
+            let topics: Vec<Arc<str>> =
+                (0..round * 7 % 400).map(|n| format!("{}/{}", ["a", "é", "$SYS"][n % 3], n % 50).into()).collect();
             for (topic, found) in topics.iter().zip(router.route(&Vec::from_iter(&topics)).await.unwrap()) {
                 let mut found = found.unwrap();
                 found.sort();

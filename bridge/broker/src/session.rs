@@ -67,7 +67,15 @@ impl Document for StoredSession {
 impl Session {
     fn new(shared: &Shared, key: SessionKey, queue: Option<QueueId>, expiry: Duration) -> Self {
         let peer = Peer::new(queue, shared.access.permissions(key.user.as_deref()));
-        Self { key, peer, subscriptions: BTreeMap::new(), expiry, exactly_once: ExactlyOnce::default(), sent_until: 0, will: None }
+        Self {
+            key,
+            peer,
+            subscriptions: BTreeMap::new(),
+            expiry,
+            exactly_once: ExactlyOnce::default(),
+            sent_until: 0,
+            will: None,
+        }
     }
 
     pub async fn create(shared: &Shared, key: SessionKey, expiry: Duration) -> Result<Self> {
@@ -78,7 +86,8 @@ impl Session {
         let create = shared.store.commit(move |txn| {
             let queue = txn.create_queue(QueuePurpose::Transit);
             let (subscriptions, exactly_once) = Default::default();
-            let stored = StoredSession { key, queue, subscriptions, expiry: Span(expiry), away_since: None, exactly_once };
+            let stored =
+                StoredSession { key, queue, subscriptions, expiry: Span(expiry), away_since: None, exactly_once };
             txn.put_document(&queue.to_string(), &stored).map(|()| queue)
         });
         Ok(Self::new(shared, session_key, Some(create.await?), expiry))

@@ -57,7 +57,10 @@ impl Subscriber {
 
 /// The one copy that a session gets for all its matching subscriptions, as their options ask.
 pub fn copy_for(options: impl IntoIterator<Item = Options>, message: &Message) -> Forward {
-    let mut copy = Forward { message: Message { qos: Qos::AtMostOnce, retain: false, ..message.clone() }, subscription_ids: Vec::new() };
+    let mut copy = Forward {
+        message: Message { qos: Qos::AtMostOnce, retain: false, ..message.clone() },
+        subscription_ids: Vec::new(),
+    };
     for options in options {
         copy.message.qos = copy.message.qos.max(options.qos.min(message.qos));
         copy.message.retain |= options.retain_as_published && message.retain;
@@ -91,7 +94,9 @@ impl Group {
     fn choose(&self, message: &Message) -> Option<&Subscriber> {
         let (first, second) = self.members.split_at(self.turn.fetch_add(1, Relaxed) % self.members.len());
         let in_turn = || second.iter().chain(first).filter(|member| member.takes(message, None));
-        in_turn().find(|member| member.peer.is_online()).or_else(|| in_turn().find(|member| member.options.qos > Qos::AtMostOnce))
+        in_turn()
+            .find(|member| member.peer.is_online())
+            .or_else(|| in_turn().find(|member| member.options.qos > Qos::AtMostOnce))
     }
 }
 

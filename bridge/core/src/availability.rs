@@ -50,7 +50,9 @@ pub enum Verdict {
     /// The endpoint is up, and did not take this delivery.
     Refused,
     /// The endpoint was not reached, or asked for a pause. No delivery can cause that.
-    Unavailable { retry_after: Option<Duration> },
+    Unavailable {
+        retry_after: Option<Duration>,
+    },
     /// A timeout, a broken connection or a gateway's error. The delivery may be the cause.
     Stalled,
 }
@@ -93,8 +95,12 @@ pub enum Allowance {
     Probe,
     /// Until the given time, one probe that has never been tried. A single delivery that stalls is no proof of an
     /// outage, and must not hold up the others.
-    SecondOpinion { until: Instant },
-    Nothing { until: Instant },
+    SecondOpinion {
+        until: Instant,
+    },
+    Nothing {
+        until: Instant,
+    },
 }
 
 /// Whether an endpoint is up.
@@ -122,12 +128,19 @@ impl Availability {
         self.outage.is_some()
     }
 
+    /// Whether an attempt has shown it to be down, rather than its being in doubt.
+    pub fn has_failed_probe(&self) -> bool {
+        self.outage.as_ref().is_some_and(|outage| outage.failures > 0)
+    }
+
     pub fn allowance(&self, now: Instant) -> Allowance {
         match (self.held_until, &self.outage) {
             (Some(until), _) if now < until => Allowance::Nothing { until },
             (_, None) => Allowance::Everything,
             (_, Some(outage)) if now >= outage.next_probe => Allowance::Probe,
-            (_, Some(Outage { next_probe, sole_witness: Some(_), .. })) => Allowance::SecondOpinion { until: *next_probe },
+            (_, Some(Outage { next_probe, sole_witness: Some(_), .. })) => {
+                Allowance::SecondOpinion { until: *next_probe }
+            }
             (_, Some(outage)) => Allowance::Nothing { until: outage.next_probe },
         }
     }

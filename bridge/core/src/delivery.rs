@@ -37,7 +37,9 @@ impl Purpose {
     /// The id that a webhook's endpoint sees.
     pub fn event_id(&self) -> Option<&str> {
         match self {
-            Self::Event { id, .. } | Self::Raw { id } | Self::Rejected { id, .. } | Self::Oversize { id, .. } => Some(id),
+            Self::Event { id, .. } | Self::Raw { id } | Self::Rejected { id, .. } | Self::Oversize { id, .. } => {
+                Some(id)
+            }
             Self::Publish | Self::Forward { .. } => None,
         }
     }

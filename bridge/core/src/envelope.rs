@@ -75,7 +75,13 @@ pub fn seal(name: &str, payload: &Object, now: UnixMillis, new_id: impl FnOnce()
     Envelope { id, json, left_out: left_out.0 }
 }
 
-fn copy_scalars(envelope: &mut ObjectWriter, field: &str, from: Value, allowed: fn(&str) -> bool, left_out: &mut LeftOut) {
+fn copy_scalars(
+    envelope: &mut ObjectWriter,
+    field: &str,
+    from: Value,
+    allowed: fn(&str) -> bool,
+    left_out: &mut LeftOut,
+) {
     let Some(Object(members)) = from.object() else { return left_out.add("", field) };
     let mut object = ObjectWriter::new(envelope.member(field));
     for (key, value) in members {
@@ -115,8 +121,7 @@ mod tests {
     #[test]
     fn missing_fields_are_filled_in_and_the_topic_names_the_event() {
         let (json, left_out) = sealed("mutation.item.create", r#"{"event":"notify.other","actor":null}"#);
-        let expected =
-            r#"{"id":"new","event":"mutation.item.create","timestamp":"2027-01-02T10:00:00.000Z","entity_type":"item"}"#;
+        let expected = r#"{"id":"new","event":"mutation.item.create","timestamp":"2027-01-02T10:00:00.000Z","entity_type":"item"}"#;
         assert_eq!((json.as_str(), left_out.len()), (expected, 0));
     }
 

@@ -147,7 +147,9 @@ mod tests {
 
     #[test]
     fn a_pattern_that_can_never_match_is_refused_with_a_hint() {
-        for (text, hint) in [("notify/#", "topics"), ("mutation.*.create", "last"), ("notfy.*", "named"), ("", "one name")] {
+        for (text, hint) in
+            [("notify/#", "topics"), ("mutation.*.create", "last"), ("notfy.*", "named"), ("", "one name")]
+        {
             assert!(text.parse::<Pattern>().unwrap_err().contains(hint), "{text}");
         }
     }

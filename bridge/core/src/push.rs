@@ -15,7 +15,10 @@ pub enum Push {
     Ping,
     Batch(Batch),
     /// An event of another mqhook or of a kasas server, and the levels of its topic.
-    Event { topic: String, envelope: Envelope },
+    Event {
+        topic: String,
+        envelope: Envelope,
+    },
 }
 
 impl Push {
@@ -76,7 +79,13 @@ fn from_kasas(
             pick(&data, &same, &[("external_id", &needed(&data, "id")?), ("org", &org)])
         }
         _ => {
-            let renamed = [("id", "event_id"), ("timestamp", "occurred_at"), ("entity_type", "entity_type"), ("entity_uid", "entity_id"), ("context", "data")];
+            let renamed = [
+                ("id", "event_id"),
+                ("timestamp", "occurred_at"),
+                ("entity_type", "entity_type"),
+                ("entity_uid", "entity_id"),
+                ("context", "data"),
+            ];
             let members = renamed.into_iter().filter_map(|(ours, theirs)| Some((ours.into(), body.get(theirs)?)));
             return Push::event(name, &Object(members.collect()), now, new_id);
         }
@@ -115,7 +124,9 @@ mod tests {
 
     #[test]
     fn any_other_body_is_refused() {
-        for body in ["[]", "null", "hello", "{", r#"{"hello":1}"#, r#"{"event":"user.created"}"#, r#"{"event":"notify.#"}"#] {
+        for body in
+            ["[]", "null", "hello", "{", r#"{"hello":1}"#, r#"{"event":"user.created"}"#, r#"{"event":"notify.#"}"#]
+        {
             assert!(read(body).is_err(), "{body}");
         }
     }

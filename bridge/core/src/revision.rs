@@ -104,7 +104,10 @@ mod tests {
     fn a_sender_can_change_a_record_back_but_a_replay_cannot() {
         let mut known = None;
         let pushes = [(1, 100), (1, 100), (2, 100), (1, 100), (1, 101), (2, 100)];
-        assert_eq!(pushes.map(|(content, at)| push(&mut known, content, at)), [New, Duplicate, Updated, Duplicate, Updated, Duplicate]);
+        assert_eq!(
+            pushes.map(|(content, at)| push(&mut known, content, at)),
+            [New, Duplicate, Updated, Duplicate, Updated, Duplicate]
+        );
     }
 
     #[test]

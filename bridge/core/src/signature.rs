@@ -78,7 +78,13 @@ impl Scheme {
     }
 
     /// Gives `header` each header of a signed request. `previous` signs too, where the scheme allows an overlap.
-    pub fn sign(self, key: &Key, previous: Option<&Key>, request: &Signable, mut header: impl FnMut(&'static str, &str)) {
+    pub fn sign(
+        self,
+        key: &Key,
+        previous: Option<&Key>,
+        request: &Signable,
+        mut header: impl FnMut(&'static str, &str),
+    ) {
         let Signable { id, event, body, .. } = *request;
         let time = request.unix_seconds.to_string();
         header("webhook-id", id);
@@ -92,7 +98,10 @@ impl Scheme {
                 let signed = [id.as_bytes(), b".", time.as_bytes(), b".", body];
                 let item = |key: &Key| format!("v1,{}", STANDARD.encode(key.sign(signed)));
                 header("webhook-timestamp", &time);
-                return header("webhook-signature", &[key].into_iter().chain(previous).map(item).collect::<Vec<_>>().join(" "));
+                return header(
+                    "webhook-signature",
+                    &[key].into_iter().chain(previous).map(item).collect::<Vec<_>>().join(" "),
+                );
             }
         };
         let mut signature = *b"sha256=0000000000000000000000000000000000000000000000000000000000000000";

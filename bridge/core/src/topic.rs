@@ -52,7 +52,8 @@ pub fn check(topic: &str) -> Result<(), Invalid> {
 
 /// Turns a sender's text into levels that can follow a prefix: no wildcard, no empty level, and a bounded length.
 pub fn levels_from(text: &str) -> String {
-    let safe: String = text.chars().take(200).map(|c| if is_forbidden(c) || "+#".contains(c) { '_' } else { c }).collect();
+    let safe: String =
+        text.chars().take(200).map(|c| if is_forbidden(c) || "+#".contains(c) { '_' } else { c }).collect();
     safe.split('/').map(str::trim).filter(|level| !level.is_empty()).take(8).collect::<Vec<_>>().join("/")
 }
 

@@ -23,7 +23,10 @@ fn on_audit(sink: &AuditSink, row: &AuditRow) {
 fn main() -> Result<(), Box<dyn Error>> {
     let sink = AuditSink::connect(&std::env::args().nth(1).unwrap_or("mqtt://127.0.0.1:1883".into()))?;
 
-    on_audit(&sink, &AuditRow { entity_type: "item", entity_uid: "i42", label: "Empty the dishwasher", verb: Verb::Update });
+    on_audit(
+        &sink,
+        &AuditRow { entity_type: "item", entity_uid: "i42", label: "Empty the dishwasher", verb: Verb::Update },
+    );
     on_audit(&sink, &AuditRow { entity_type: "reward", entity_uid: "r7", label: "Cinema", verb: Verb::Create });
 
     // A caller that needs to know can wait for the broker. Async code awaits the confirmation instead.

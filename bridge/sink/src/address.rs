@@ -15,7 +15,9 @@ use crate::tls;
 /// No message quotes the URL, which may hold a password.
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
-    #[error("a broker's URL is mqtt://[user:password@]host[:port] or mqtts://…, with special characters percent-encoded")]
+    #[error(
+        "a broker's URL is mqtt://[user:password@]host[:port] or mqtts://…, with special characters percent-encoded"
+    )]
     Url,
     #[error(transparent)]
     Tls(#[from] tls::FileError),
@@ -49,7 +51,8 @@ impl FromStr for BrokerAddress {
             host: if let Host::Ipv6(address) = host { address.to_string() } else { host.to_string() },
             port: url.port().unwrap_or(if tls { 8883 } else { 1883 }),
             tls,
-            login: (!url.username().is_empty()).then(|| (decode(url.username()), decode(url.password().unwrap_or("")).into())),
+            login: (!url.username().is_empty())
+                .then(|| (decode(url.username()), decode(url.password().unwrap_or("")).into())),
             ca_file: None,
         })
     }
@@ -97,7 +100,9 @@ impl fmt::Display for BrokerAddress {
 /// Why a connection to a broker failed, in plain words.
 pub fn describe(error: &ConnectionError) -> String {
     match error {
-        ConnectionError::ConnectionRefused(code) => format!("the broker refused the connection ({code:?}); check the user and password"),
+        ConnectionError::ConnectionRefused(code) => {
+            format!("the broker refused the connection ({code:?}); check the user and password")
+        }
         ConnectionError::Timeout(_) => "the broker did not answer in time".into(),
         ConnectionError::Io(error) | ConnectionError::MqttState(StateError::Io(error)) => error.to_string(),
         ConnectionError::Tls(error) => format!("TLS failed ({error}); a private CA needs ca_file"),

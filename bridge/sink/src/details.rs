@@ -23,7 +23,8 @@ pub struct Scalar(Vec<u8>);
 impl Scalar {
     /// The number, boolean or null that `json` spells. A number keeps its digits: `1.50` stays `1.50`.
     pub fn literal(json: &str) -> Option<Self> {
-        let value = Value::parse(json.as_bytes()).ok().filter(|value| value.is_scalar() && value.kind() != Kind::String)?;
+        let value =
+            Value::parse(json.as_bytes()).ok().filter(|value| value.is_scalar() && value.kind() != Kind::String)?;
         Some(Self(value.source().into()))
     }
 
@@ -133,7 +134,8 @@ impl Details {
             write_present(&mut actor, [("uid", self.actor_uid), ("name", self.actor_name)]);
             actor.end();
         }
-        let entity = [("entity_type", self.entity_type), ("entity_uid", self.entity_uid), ("entity_label", self.entity_label)];
+        let entity =
+            [("entity_type", self.entity_type), ("entity_uid", self.entity_uid), ("entity_label", self.entity_label)];
         write_present(&mut envelope, entity);
         if !self.context.is_empty() {
             let mut context = ObjectWriter::new(envelope.member("context"));
@@ -146,7 +148,10 @@ impl Details {
 }
 
 fn write_present<const N: usize>(object: &mut ObjectWriter, members: [(&str, Option<String>); N]) {
-    members.iter().filter_map(|(key, text)| Some((key, text.as_ref()?))).for_each(|(key, text)| object.string(key, text));
+    members
+        .iter()
+        .filter_map(|(key, text)| Some((key, text.as_ref()?)))
+        .for_each(|(key, text)| object.string(key, text));
 }
 
 #[cfg(test)]
@@ -158,8 +163,10 @@ mod tests {
     #[test]
     fn the_bridge_forwards_an_envelope_from_the_sink_unchanged() {
         let details = Details::new().actor("u1", "A \"B\"").entity_type("item").entity_uid("i1").entity_label("é");
-        let message = details.context("sum", Scalar::literal("1.50")).context("nan", f64::NAN).into_message("notify/paid");
-        let sealed = envelope::seal("notify.paid", &Object::parse(&message.payload).unwrap(), UnixMillis(0), String::new);
+        let message =
+            details.context("sum", Scalar::literal("1.50")).context("nan", f64::NAN).into_message("notify/paid");
+        let sealed =
+            envelope::seal("notify.paid", &Object::parse(&message.payload).unwrap(), UnixMillis(0), String::new);
         assert_eq!(sealed.json, message.payload);
         assert!(message.payload.ends_with(br#""context":{"sum":1.50,"nan":null}}"#));
     }

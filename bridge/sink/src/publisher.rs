@@ -58,7 +58,10 @@ pub enum Link {
     Connecting,
     Up,
     /// The publisher keeps trying. `refused` means that the broker is there and does not let it in.
-    Down { cause: String, refused: bool },
+    Down {
+        cause: String,
+        refused: bool,
+    },
 }
 
 type Answer = Result<(), PublishError>;
@@ -117,7 +120,12 @@ impl Publisher {
                 }
             });
         })?;
-        Ok(Self { requests, room: Semaphore::new(buffer.min(Semaphore::MAX_PERMITS)).into(), dropped: Arc::default(), link })
+        Ok(Self {
+            requests,
+            room: Semaphore::new(buffer.min(Semaphore::MAX_PERMITS)).into(),
+            dropped: Arc::default(),
+            link,
+        })
     }
 
     pub fn publish(&self, message: Message) -> Confirmation {
@@ -194,7 +202,8 @@ impl Worker {
             down = self.listen(&mut events, wait) => return Err(down),
         }
         client.disconnect().await.ok();
-        let goodbye = async { while !matches!(events.poll().await, Err(_) | Ok(Event::Outgoing(Outgoing::Disconnect))) {} };
+        let goodbye =
+            async { while !matches!(events.poll().await, Err(_) | Ok(Event::Outgoing(Outgoing::Disconnect))) {} };
         timeout(LINGER, goodbye).await.ok();
         Ok(())
     }
@@ -225,7 +234,9 @@ impl Worker {
     fn enlist(&self, request: Request, max_size: Option<u32>) -> Option<Publish> {
         let publish = request.message.as_ref().map(|(message, _)| to_packet(message));
         // rumqttc would break the connection over it, each time.
-        if let Some(limit) = max_size.filter(|&limit| publish.as_ref().is_some_and(|publish| publish.size() > limit as usize)) {
+        if let Some(limit) =
+            max_size.filter(|&limit| publish.as_ref().is_some_and(|publish| publish.size() > limit as usize))
+        {
             request.fail(PublishError::TooLarge(limit));
             return None;
         }
@@ -247,7 +258,8 @@ impl Worker {
                 // Packets go out in the order in which they were queued.
                 Ok(Event::Outgoing(Outgoing::Publish(packet_id))) => {
                     let mut unconfirmed = self.unconfirmed.borrow_mut();
-                    let unsent = unconfirmed.iter_mut().find(|request| request.message.is_some() && request.packet_id.is_none());
+                    let unsent =
+                        unconfirmed.iter_mut().find(|request| request.message.is_some() && request.packet_id.is_none());
                     unsent.into_iter().for_each(|request| request.packet_id = Some(packet_id));
                 }
                 // A broker that is full will have room again, so this counts as being away.
@@ -265,7 +277,9 @@ impl Worker {
 
     fn confirm(&self, ack: PubAck) {
         let position = self.unconfirmed.borrow().iter().position(|request| request.packet_id == Some(ack.pkid));
-        let Some(request) = position.and_then(|position| self.unconfirmed.borrow_mut().remove(position)) else { return };
+        let Some(request) = position.and_then(|position| self.unconfirmed.borrow_mut().remove(position)) else {
+            return;
+        };
         match ack.reason {
             PubAckReason::Success | PubAckReason::NoMatchingSubscribers => {
                 drop(request.message);
@@ -294,7 +308,11 @@ fn to_packet(message: &Message) -> Publish {
         ..PublishProperties::default()
     });
     // The packet id only makes the size right. rumqttc sets its own.
-    Publish { retain: message.retain, pkid: 1, ..Publish::new(&*message.topic, QoS::AtLeastOnce, message.payload.clone(), properties) }
+    Publish {
+        retain: message.retain,
+        pkid: 1,
+        ..Publish::new(&*message.topic, QoS::AtLeastOnce, message.payload.clone(), properties)
+    }
 }
 
 async fn send(client: &AsyncClient, publish: Publish) {

@@ -37,14 +37,17 @@ impl Identity<'_> {
     fn read(self) -> Result<(Vec<CertificateDer<'static>>, PrivateKeyDer<'static>), FileError> {
         // The parser's message can quote the file.
         let key = std::fs::read(self.key).map_err(in_file(self.key))?;
-        let key = PrivateKeyDer::from_pem_slice(&key).map_err(|_| "it holds no unencrypted PEM private key").map_err(in_file(self.key))?;
+        let key = PrivateKeyDer::from_pem_slice(&key)
+            .map_err(|_| "it holds no unencrypted PEM private key")
+            .map_err(in_file(self.key))?;
         Ok((certificates(self.cert)?, key))
     }
 }
 
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, FileError> {
     let pem = std::fs::read(path).map_err(in_file(path))?;
-    let found = CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>().ok().filter(|found| !found.is_empty());
+    let found =
+        CertificateDer::pem_slice_iter(&pem).collect::<Result<Vec<_>, _>>().ok().filter(|found| !found.is_empty());
     found.ok_or("it holds no PEM certificate").map_err(in_file(path))
 }
 
@@ -58,21 +61,26 @@ const HAS_VERSIONS: &str = "ring supports the default protocol versions";
 
 pub fn server_config(identity: Identity) -> Result<ServerConfig, FileError> {
     let (chain, key) = identity.read()?;
-    let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().expect(HAS_VERSIONS);
+    let builder =
+        ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().expect(HAS_VERSIONS);
     builder.with_no_client_auth().with_single_cert(chain, key).map_err(in_file(identity.key))
 }
 
 /// Trusts what is in `ca_file` and nothing else, or without one the system's roots.
 pub fn client_config(ca_file: Option<&Path>, identity: Option<Identity>) -> Result<ClientConfig, FileError> {
-    static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> = LazyLock::new(|| roots(rustls_native_certs::load_native_certs().certs));
+    static SYSTEM_ROOTS: LazyLock<Arc<RootCertStore>> =
+        LazyLock::new(|| roots(rustls_native_certs::load_native_certs().certs));
 
-    let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().expect(HAS_VERSIONS);
+    let builder =
+        ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().expect(HAS_VERSIONS);
     let builder = match ca_file {
         None => builder.with_root_certificates(SYSTEM_ROOTS.clone()),
         Some(path) => {
             let listed = certificates(path)?;
             let chains = WebPkiServerVerifier::builder_with_provider(roots(listed.clone()), provider()).build();
-            builder.dangerous().with_custom_certificate_verifier(Arc::new(Listed { listed, chains: chains.map_err(in_file(path))? }))
+            builder
+                .dangerous()
+                .with_custom_certificate_verifier(Arc::new(Listed { listed, chains: chains.map_err(in_file(path))? }))
         }
     };
     let Some(identity) = identity else { return Ok(builder.with_no_client_auth()) };
@@ -109,11 +117,21 @@ impl ServerCertVerifier for Listed {
         self.chains.verify_server_cert(own, intermediates, name, ocsp, now)
     }
 
-    fn verify_tls12_signature(&self, message: &[u8], cert: &CertificateDer, signed: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         self.chains.verify_tls12_signature(message, cert, signed)
     }
 
-    fn verify_tls13_signature(&self, message: &[u8], cert: &CertificateDer, signed: &DigitallySignedStruct) -> Result<HandshakeSignatureValid, Error> {
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        cert: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
         self.chains.verify_tls13_signature(message, cert, signed)
     }
 

@@ -32,14 +32,44 @@ const VERSION: u32 = 1;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Line {
-    MqhookBackup { version: u32 },
-    Document { kind: String, name: String, body: Box<RawValue> },
+    MqhookBackup {
+        version: u32,
+    },
+    Document {
+        kind: String,
+        name: String,
+        body: Box<RawValue>,
+    },
     Retained(Message),
-    Queue { id: QueueId, purpose: Purpose, first: u64, settled: Vec<Range<u64>>, stamp: Stamp },
-    Entry { queue: QueueId, number: u64, entry: Entry },
-    Receipt { queue: QueueId, number: u64, attempts: Attempts },
-    Retry { queue: QueueId, number: u64, retry: Retry, entry: Entry },
-    Dead { queue: QueueId, number: u64, letter: DeadLetter, entry: Entry },
+    Queue {
+        id: QueueId,
+        purpose: Purpose,
+        first: u64,
+        settled: Vec<Range<u64>>,
+        stamp: Stamp,
+    },
+    Entry {
+        queue: QueueId,
+        number: u64,
+        entry: Entry,
+    },
+    Receipt {
+        queue: QueueId,
+        number: u64,
+        attempts: Attempts,
+    },
+    Retry {
+        queue: QueueId,
+        number: u64,
+        retry: Retry,
+        entry: Entry,
+    },
+    Dead {
+        queue: QueueId,
+        number: u64,
+        letter: DeadLetter,
+        entry: Entry,
+    },
     Seen {
         queue: QueueId,
         #[serde(with = "binary")]
@@ -52,7 +82,9 @@ enum Line {
         key: Bytes,
         mark: Mark,
     },
-    End { lines: u64 },
+    End {
+        lines: u64,
+    },
 }
 
 /// The store at one moment. While it lives, memory holds what later commits overwrite.
@@ -86,7 +118,10 @@ impl Snapshot {
             }
         }
         self.each(Table::Receipts.of(queue), |_, receipts: Receipts| {
-            receipts.unpack()?.into_iter().try_for_each(|(number, attempts)| out.write(&Line::Receipt { queue, number, attempts }))
+            receipts
+                .unpack()?
+                .into_iter()
+                .try_for_each(|(number, attempts)| out.write(&Line::Receipt { queue, number, attempts }))
         })?;
         self.each(Table::Retries.of(queue), |key, (retry, stored)| {
             out.write(&Line::Retry { queue, number: key.last_number(), retry, entry: load(stored)? })
@@ -182,11 +217,20 @@ impl Txn<'_> {
         match line {
             Line::MqhookBackup { .. } | Line::End { .. } => return Ok(false),
             Line::Document { kind, name, body } => {
-                self.put_stored_document(&StoredDocument { kind: kind.clone(), name: name.clone(), json: body.get().into() })?;
+                self.put_stored_document(&StoredDocument {
+                    kind: kind.clone(),
+                    name: name.clone(),
+                    json: body.get().into(),
+                })?;
             }
             Line::Retained(message) => self.retain(message)?,
             Line::Queue { id, purpose, first, settled, stamp } => {
-                let ledger = Ledger { log: *first..*first, settled: settled.clone(), stamp: stamp.clone(), ..Ledger::new(*purpose) };
+                let ledger = Ledger {
+                    log: *first..*first,
+                    settled: settled.clone(),
+                    stamp: stamp.clone(),
+                    ..Ledger::new(*purpose)
+                };
                 self.open_ledger(*id, ledger);
             }
             Line::Entry { queue, number, entry } => return Ok(self.append(*queue, entry.clone())? == Some(*number)),

@@ -35,7 +35,8 @@ impl<T: DeserializeOwned> Pack<T> {
     }
 
     pub fn unpack(&self) -> Result<VecDeque<T>> {
-        let bytes = lz4_flex::block::decompress_size_prepended(&self.lz4).map_err(|error| Error::Damaged(error.to_string()))?;
+        let bytes =
+            lz4_flex::block::decompress_size_prepended(&self.lz4).map_err(|error| Error::Damaged(error.to_string()))?;
         let (mut rest, mut records) = (&bytes[..], VecDeque::new());
         while !rest.is_empty() {
             let record;

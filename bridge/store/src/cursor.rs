@@ -31,7 +31,8 @@ impl Cursor {
                 return Ok(None);
             }
             // A later block is found only if a purge, not yet in the ledger, has removed the wanted one.
-            let Some(page) = Page::from(&self.queue.disk, self.queue.id, wanted)?.filter(|page| page.first <= wanted) else {
+            let Some(page) = Page::from(&self.queue.disk, self.queue.id, wanted)?.filter(|page| page.first <= wanted)
+            else {
                 return Ok(None);
             };
             self.page = page;

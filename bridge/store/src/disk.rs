@@ -40,7 +40,8 @@ pub struct Disk {
 impl Disk {
     pub fn open(directory: &Path) -> Result<Self> {
         // sled's background flusher would sync an idle disk twice a second.
-        let config = sled::Config::new().path(directory).segment_size(SEGMENT).cache_capacity(CACHE).flush_every_ms(None);
+        let config =
+            sled::Config::new().path(directory).segment_size(SEGMENT).cache_capacity(CACHE).flush_every_ms(None);
         let db = config.open()?;
         for path in fs::read_dir(directory)?.map(|entry| entry.map(|entry| entry.path())) {
             File::open(path?)?.sync_all()?;
@@ -117,7 +118,9 @@ fn assemble<T: DeserializeOwned>(source: &(impl Source + ?Sized), key: &Key) -> 
     let mut whole = Vec::with_capacity((usize::from(further) + 1) * PIECE);
     whole.extend_from_slice(bytes);
     for index in 0..further {
-        whole.extend_from_slice(&source.piece(&piece_key(key, index))?.ok_or(Error::Damaged("a piece is missing".into()))?);
+        whole.extend_from_slice(
+            &source.piece(&piece_key(key, index))?.ok_or(Error::Damaged("a piece is missing".into()))?,
+        );
     }
     Ok(Some(postcard::from_bytes(&whole)?))
 }

@@ -77,7 +77,14 @@ impl Janitor {
         // Not at once, when the backlog needs the disk; and soon enough for a machine that is restarted daily.
         let soon = |retention| Instant::now() + interval(retention).min(Duration::from_mins(10));
         let (next_round, next_seen_round) = (soon(Self::shortest(&retention)), soon(retention.seen));
-        Self { retention, suspects: queues.collect(), chores: VecDeque::new(), next_round, next_seen_round, spent: BTreeSet::new() }
+        Self {
+            retention,
+            suspects: queues.collect(),
+            chores: VecDeque::new(),
+            next_round,
+            next_seen_round,
+            spent: BTreeSet::new(),
+        }
     }
 
     fn shortest(retention: &Retention) -> Duration {
@@ -177,7 +184,11 @@ impl Janitor {
             Chore::ExpireSeen(from) => {
                 let keys = txn.slice_of(from..Table::Seen.key().and_below().end)?;
                 for key in &keys {
-                    if txn.changes.get::<Seen>(key)?.is_some_and(|seen| now.since(seen.last_seen()) > self.retention.seen) {
+                    if txn
+                        .changes
+                        .get::<Seen>(key)?
+                        .is_some_and(|seen| now.since(seen.last_seen()) > self.retention.seen)
+                    {
                         txn.changes.remove(key)?;
                     }
                 }
@@ -206,7 +217,8 @@ impl Txn<'_> {
         let mut new_start = start;
         for last in self.numbers(Table::Log, queue, start..end.max(start), SLICE)? {
             let key = Table::Log.of(queue).number(last);
-            let Some(block) = self.changes.get(&key)?.filter(|block| self.changes.written < budget && is_old(block)) else {
+            let Some(block) = self.changes.get(&key)?.filter(|block| self.changes.written < budget && is_old(block))
+            else {
                 break;
             };
             self.changes.remove(&key)?;
@@ -234,7 +246,9 @@ impl Txn<'_> {
         }
         self.purge_dead(queue, u64::MAX, SLICE)?;
         for table in [Table::Receipts, Table::Seen, Table::Marks] {
-            self.slice_of(table.of(queue).and_below())?.iter().try_for_each(|key| self.changes.remove(key).map(drop))?;
+            self.slice_of(table.of(queue).and_below())?
+                .iter()
+                .try_for_each(|key| self.changes.remove(key).map(drop))?;
         }
         let tables = [Table::Log, Table::Retries, Table::Dead, Table::Receipts, Table::Seen, Table::Marks];
         if tables.iter().all(|table| self.changes.disk.keys(table.of(queue).and_below()).next().is_none()) {

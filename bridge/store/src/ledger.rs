@@ -35,7 +35,16 @@ pub struct Ledger {
 
 impl Ledger {
     pub(crate) fn new(purpose: Purpose) -> Self {
-        Self { purpose, log: 0..0, settled: Vec::new(), retrying: 0, dead: 0, marks: 0, next_receipts: 0, stamp: Stamp::default() }
+        Self {
+            purpose,
+            log: 0..0,
+            settled: Vec::new(),
+            retrying: 0,
+            dead: 0,
+            marks: 0,
+            next_receipts: 0,
+            stamp: Stamp::default(),
+        }
     }
 
     /// How many entries the queue has ever taken. This is also the next one's number.

@@ -44,12 +44,12 @@ impl Queue {
         Cursor::new(self.clone())
     }
 
-    /// Up to `limit` retries, soonest first, from `from` on and apart from `except`.
-    pub fn retries_by_time(&self, from: UnixMillis, except: &HashSet<u64>, limit: usize) -> Result<Vec<Due>> {
+    /// Up to `limit` retries, soonest first, apart from `except`.
+    pub fn retries_by_time(&self, except: &HashSet<u64>, limit: usize) -> Result<Vec<Due>> {
         if self.ledger.borrow().retrying == 0 {
             return Ok(Vec::new());
         }
-        let keys = self.disk.keys(Table::Due.of(self.id).number(from.0)..Table::Due.of(self.id).and_below().end);
+        let keys = self.disk.keys(Table::Due.of(self.id).and_below());
         let all = keys.map(|key| key.map(|key| Due { number: key.last_number(), at: UnixMillis(key.first_number()) }));
         all.filter(|due| !due.as_ref().is_ok_and(|due| except.contains(&due.number))).take(limit).collect()
     }
@@ -71,7 +71,8 @@ impl Queue {
     }
 
     pub fn retry(&self, number: u64) -> Result<Option<(Retry, Entry)>> {
-        let Some((retry, stored)) = self.disk.get::<(Retry, Stored)>(&Table::Retries.of(self.id).number(number))? else {
+        let Some((retry, stored)) = self.disk.get::<(Retry, Stored)>(&Table::Retries.of(self.id).number(number))?
+        else {
             return Ok(None);
         };
         Ok(stored.load(&*self.disk)?.map(|entry| (retry, entry)))

@@ -135,7 +135,9 @@ impl Txn<'_> {
     }
 
     pub(crate) fn take_retry(&mut self, queue: QueueId, number: u64) -> Result<Option<Stored>> {
-        let Some((retry, stored)) = self.changes.take(&Table::Retries.of(queue).number(number))? else { return Ok(None) };
+        let Some((retry, stored)) = self.changes.take(&Table::Retries.of(queue).number(number))? else {
+            return Ok(None);
+        };
         self.changes.remove(&due_key(queue, &retry, number))?;
         self.ledger_mut(queue).into_iter().for_each(|ledger| ledger.retrying -= 1);
         Ok(Some(stored))

@@ -1,8 +1,8 @@
 //! Opens the store, and is the way into it.
 
 use std::{
-    fs::{DirBuilder, File, TryLockError},
-    os::unix::fs::DirBuilderExt,
+    fs::{DirBuilder, File, Permissions, TryLockError},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
     panic::{AssertUnwindSafe, catch_unwind},
     path::Path,
     sync::Arc,
@@ -48,6 +48,11 @@ pub(crate) fn lock(data_dir: &Path) -> Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(data_dir)?;
     let directory = File::open(data_dir)?;
     match directory.try_lock() {
+        // One that was made for us becomes private too. One with other things in it is not ours to change.
+        Ok(()) if data_dir.read_dir()?.next().is_none() => {
+            directory.set_permissions(Permissions::from_mode(0o700)).ok();
+            Ok(directory)
+        }
         Ok(()) => Ok(directory),
         Err(TryLockError::WouldBlock) => Err(Error::Locked(data_dir.into())),
         Err(TryLockError::Error(error)) => Err(error.into()),
@@ -128,7 +133,11 @@ impl Store {
 
     pub fn queue(&self, id: QueueId) -> Result<Queue> {
         let ledger = self.shown.ledgers.lock().get(&id).map(watch::Sender::subscribe);
-        Ok(Queue { id, disk: self.disk.clone(), ledger: ledger.ok_or(Error::Damaged(format!("queue {id} is missing")))? })
+        Ok(Queue {
+            id,
+            disk: self.disk.clone(),
+            ledger: ledger.ok_or(Error::Damaged(format!("queue {id} is missing")))?,
+        })
     }
 
     pub fn documents<D: Document>(&self) -> Result<Vec<D>> {
@@ -141,7 +150,10 @@ impl Store {
     }
 
     fn values<T: DeserializeOwned>(&self, prefix: Key) -> Result<Vec<T>> {
-        self.disk.keys(prefix.and_below()).filter_map(|key| key.and_then(|key| self.disk.get(&key)).transpose()).collect()
+        self.disk
+            .keys(prefix.and_below())
+            .filter_map(|key| key.and_then(|key| self.disk.get(&key)).transpose())
+            .collect()
     }
 
     pub fn usage(&self) -> Usage {

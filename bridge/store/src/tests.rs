@@ -23,7 +23,8 @@ use super::*;
 use crate::{disk::Changes, keys::Table};
 
 const YEAR: Duration = Duration::from_hours(365 * 24);
-const KEEP_ALL: Retention = Retention { deliveries: YEAR, pushes: YEAR, max_history: 1 << 40, dead_letters: None, seen: YEAR };
+const KEEP_ALL: Retention =
+    Retention { deliveries: YEAR, pushes: YEAR, max_history: 1 << 40, dead_letters: None, seen: YEAR };
 const ROOMY: Quota = Quota { max_size: u64::MAX, min_free: 0 };
 
 struct Bench {
@@ -103,7 +104,8 @@ fn now() -> UnixMillis {
 
 /// An entry whose payload does not compress.
 fn entry(seed: u64, size: usize) -> Entry {
-    let payload: Vec<u8> = (0u64..).flat_map(|block| Sha256::digest((seed << 32 | block).to_be_bytes())).take(size).collect();
+    let payload: Vec<u8> =
+        (0u64..).flat_map(|block| Sha256::digest((seed << 32 | block).to_be_bytes())).take(size).collect();
     Entry { received_at: now(), message: Message::new("a/b", payload), purpose: Purpose::Publish }
 }
 
@@ -116,7 +118,12 @@ fn retry() -> Outcome {
 }
 
 fn dead() -> Outcome {
-    Outcome::Dead(DeadLetter { at: now(), reason: DeadReason::Exhausted, error: "500".into(), attempts: Attempts::default() })
+    Outcome::Dead(DeadLetter {
+        at: now(),
+        reason: DeadReason::Exhausted,
+        error: "500".into(),
+        attempts: Attempts::default(),
+    })
 }
 
 #[test]
@@ -153,7 +160,9 @@ fn a_newer_format_and_a_second_user_are_refused() {
     changes.put(Table::Format.key(), &(FORMAT + 1)).unwrap();
     changes.commit().unwrap();
     drop(disk);
-    eventually(|| matches!(Store::open(bench.directory.path(), ROOMY, KEEP_ALL), Err(Error::NewerFormat(2))).then_some(()));
+    eventually(|| {
+        matches!(Store::open(bench.directory.path(), ROOMY, KEEP_ALL), Err(Error::NewerFormat(2))).then_some(())
+    });
 }
 
 #[test]
@@ -189,7 +198,10 @@ fn retention_removes_history_and_dedup_keys_but_nothing_that_waits() {
     let reader = bench.store().queue(queue).unwrap();
     eventually(|| reader.record(0).unwrap().is_none().then_some(()));
     let kept = [1, 2, 3].map(|number| reader.record(number).unwrap().unwrap());
-    assert_eq!(kept.each_ref().map(|record| record.state.kind()), [StateKind::Queued, StateKind::Dead, StateKind::Queued]);
+    assert_eq!(
+        kept.each_ref().map(|record| record.state.kind()),
+        [StateKind::Queued, StateKind::Dead, StateKind::Queued]
+    );
     assert_eq!(kept[1].entry.message, entry(1, 20_000).message);
 }
 
@@ -199,7 +211,9 @@ fn filter_state_is_bounded_and_the_oldest_goes_first() {
     let queue = bench.new_queue();
     let mark = |at| Mark { at: UnixMillis(at), value: Fingerprint::default() };
     for start in (0..110_000).step_by(10_000) {
-        bench.commit(move |txn| (start..start + 10_000).try_for_each(|at| txn.set_mark(queue, "", &at.to_string(), mark(at))));
+        bench.commit(move |txn| {
+            (start..start + 10_000).try_for_each(|at| txn.set_mark(queue, "", &at.to_string(), mark(at)))
+        });
     }
     let reader = bench.store().queue(queue).unwrap();
     eventually(|| (reader.ledger().marks < 90_000 && reader.mark("", "0").unwrap().is_none()).then_some(()));
@@ -260,16 +274,24 @@ fn perform(action: Action, bench: &mut Bench, queue: QueueId, model: &mut BTreeM
     let total = model.len() as u64;
     let mut purge = |kind| {
         let purged = model.values_mut().filter(|known| known.state == Some(kind));
-        purged.map(|known| (known.state, known.pending) = (known.delivered_before.then_some(StateKind::Delivered), false)).count()
+        purged
+            .map(|known| (known.state, known.pending) = (known.delivered_before.then_some(StateKind::Delivered), false))
+            .count()
     };
     match action {
-        Action::PurgeDead => assert_eq!(bench.commit(move |txn| txn.purge_dead(queue, total, 1000)), purge(StateKind::Dead) as u64),
+        Action::PurgeDead => {
+            assert_eq!(bench.commit(move |txn| txn.purge_dead(queue, total, 1000)), purge(StateKind::Dead) as u64)
+        }
         Action::PurgeQueued => {
             assert_eq!(bench.commit(move |txn| txn.purge_queued(queue, total, 1000)), purge(StateKind::Queued) as u64);
         }
         Action::Append { count, size } => {
-            bench.commit(move |txn| (total..total + count).try_for_each(|number| txn.append(queue, entry(number, size)).map(drop)));
-            let new = |number| (number, Modelled { size, state: Some(StateKind::Queued), pending: true, delivered_before: false });
+            bench.commit(move |txn| {
+                (total..total + count).try_for_each(|number| txn.append(queue, entry(number, size)).map(drop))
+            });
+            let new = |number| {
+                (number, Modelled { size, state: Some(StateKind::Queued), pending: true, delivered_before: false })
+            };
             model.extend((total..total + count).map(new));
         }
         Action::Settle { pick, to } => {
@@ -311,7 +333,11 @@ fn assert_agrees(reader: &Queue, model: &BTreeMap<u64, Modelled>) {
     for kind in [None, Some(StateKind::Queued), Some(StateKind::Delivered), Some(StateKind::Dead)] {
         let mut listed: Vec<u64> = reader.records(u64::MAX, kind).map(|record| record.unwrap().number).collect();
         listed.reverse();
-        assert_eq!(listed, numbers(&|known| known.state.is_some() && (kind.is_none() || known.state == kind)), "{kind:?}");
+        assert_eq!(
+            listed,
+            numbers(&|known| known.state.is_some() && (kind.is_none() || known.state == kind)),
+            "{kind:?}"
+        );
     }
     let queued = numbers(&|known| known.state == Some(StateKind::Queued));
     assert_eq!(reader.ledger().queued(), queued.len() as u64);
@@ -320,7 +346,7 @@ fn assert_agrees(reader: &Queue, model: &BTreeMap<u64, Modelled>) {
     let mut cursor = reader.cursor();
     let mut offered: Vec<_> = std::iter::from_fn(|| cursor.take().unwrap()).collect();
     assert_eq!(offered.iter().map(|(number, _)| *number).collect::<Vec<_>>(), numbers(&|known| known.pending));
-    for due in reader.retries_by_time(UnixMillis(0), &HashSet::new(), 1000).unwrap() {
+    for due in reader.retries_by_time(&HashSet::new(), 1000).unwrap() {
         offered.push((due.number, reader.retry(due.number).unwrap().unwrap().1));
     }
     assert_eq!(offered.len(), queued.len());

@@ -162,7 +162,11 @@ impl<'a> Txn<'a> {
     }
 
     pub fn put_document<D: Document>(&mut self, name: &str, document: &D) -> Result<()> {
-        self.put_stored_document(&StoredDocument { kind: D::KIND.into(), name: name.into(), json: serde_json::to_string(document)? })
+        self.put_stored_document(&StoredDocument {
+            kind: D::KIND.into(),
+            name: name.into(),
+            json: serde_json::to_string(document)?,
+        })
     }
 
     pub(crate) fn put_stored_document(&mut self, document: &StoredDocument) -> Result<()> {

@@ -68,7 +68,9 @@ impl<'a> Field<'a> {
     }
 
     pub fn text(self) -> Result<Option<Cow<'a, str>>, Unusable> {
-        self.value.map(|value| value.text().ok_or_else(|| self.wrong_kind(value, "Unicode text or a number"))).transpose()
+        self.value
+            .map(|value| value.text().ok_or_else(|| self.wrong_kind(value, "Unicode text or a number")))
+            .transpose()
     }
 
     /// Reads the trimmed text with `parse`. Blank counts as omitted.
@@ -80,7 +82,9 @@ impl<'a> Field<'a> {
     }
 
     pub fn id(self) -> Result<Option<String>, Unusable> {
-        self.parsed(|id| if id.len() > ids::MAX_LENGTH { Err("and goes on for over 1024 bytes") } else { Ok(id.into()) })
+        self.parsed(
+            |id| if id.len() > ids::MAX_LENGTH { Err("and goes on for over 1024 bytes") } else { Ok(id.into()) },
+        )
     }
 
     pub fn amount(self) -> Result<Option<String>, Unusable> {

@@ -110,7 +110,13 @@ impl Batch {
     }
 }
 
-fn write_with_list<T>(out: &mut Vec<u8>, head: &Record, key: Option<&str>, items: &[T], write: impl Fn(&mut Vec<u8>, &T)) {
+fn write_with_list<T>(
+    out: &mut Vec<u8>,
+    head: &Record,
+    key: Option<&str>,
+    items: &[T],
+    write: impl Fn(&mut Vec<u8>, &T),
+) {
     head.write_open(out);
     if let Some(key) = key {
         out.extend([b",\"", key.as_bytes(), b"\":["].into_iter().flatten());
@@ -170,7 +176,8 @@ impl Reader {
         let (external_id, name) = (external_id.id()?, name.text()?);
         let named = name.as_deref().filter(|_| external_id.is_none()).map(|name| name.trim().to_lowercase());
         let key = external_id.or_else(|| ids::slug(name.as_deref()?));
-        let key = key.ok_or_else(|| Unusable::new("", "needs an external_id, or a name with a letter a-z or a digit"))?;
+        let key =
+            key.ok_or_else(|| Unusable::new("", "needs an external_id, or a name with a letter a-z or a digit"))?;
         if key.len() > ids::MAX_LENGTH {
             return Err(Unusable::new("name", format!("is over {} bytes; give an external_id", ids::MAX_LENGTH)));
         }
@@ -189,7 +196,10 @@ impl Reader {
         if let (Some(first), Some(second)) = (&mentions.named, &named)
             && first != second
         {
-            return Err(Unusable::new("name", format!("gives the same key, {key:?}, as another account; add an external_id")));
+            return Err(Unusable::new(
+                "name",
+                format!("gives the same key, {key:?}, as another account; add an external_id"),
+            ));
         }
         mentions.named = mentions.named.or(named);
         let transactions = transactions.each(|transaction| self.transaction(transaction, &id, &mut mentions))?;
@@ -220,7 +230,12 @@ impl Reader {
         Ok(record)
     }
 
-    fn transaction(&mut self, value: Value, account_id: &str, mentions: &mut Mentions) -> Result<Transaction, Unusable> {
+    fn transaction(
+        &mut self,
+        value: Value,
+        account_id: &str,
+        mentions: &mut Mentions,
+    ) -> Result<Transaction, Unusable> {
         self.count_record()?;
         let Fields { known, unknown } = TRANSACTION.read(value, &mut self.unknown_fields)?;
         let [external_id, amount, date, description, payee, memo, pending, extensions] = known;

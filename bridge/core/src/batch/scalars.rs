@@ -37,7 +37,9 @@ pub fn date(text: &str) -> Result<i64, &'static str> {
     };
     if seconds.unsigned_abs() >= TOO_LATE {
         Err("which looks like milliseconds; send Unix seconds")
-    } else if whole.len() == "YYYYMMDD".len() && whole.parse::<Date>().is_ok_and(|day| (1900..2200).contains(&day.year())) {
+    } else if whole.len() == "YYYYMMDD".len()
+        && whole.parse::<Date>().is_ok_and(|day| (1900..2200).contains(&day.year()))
+    {
         Err("which can be Unix seconds or a day; write a day as YYYY-MM-DD")
     } else if !fraction.is_empty() && whole.len() <= 2 {
         Err(FORMS)

@@ -47,7 +47,8 @@ fn identical_unkeyed_transactions_are_all_kept() {
 
 #[test]
 fn what_scripts_really_send_gives_the_clean_result() {
-    let expected = json!({"external_id":"webhook:12345678901234567890123","amount":"-3.20","date":1772582400,"pending":true});
+    let expected =
+        json!({"external_id":"webhook:12345678901234567890123","amount":"-3.20","date":1772582400,"pending":true});
     for typed in [
         r#"{"external_id":12345678901234567890123,"amount":-3.20,"date":"2026-03-04","pending":true}"#,
         r#"{"ExternalId":"12345678901234567890123","AMOUNT":" −3.20 ","Date":1772582400.25,"Pending":"True"}"#,
@@ -74,14 +75,20 @@ fn what_is_ambiguous_or_wrong_is_refused_by_name() {
         (r#"{"payee":{"name":"x"}}"#, "payee", "an object"),
     ] {
         let error = read(&with_transactions(transaction)).unwrap_err().to_string();
-        assert!(error.starts_with(&format!("accounts[0].transactions[0].{field} ")) && error.contains(cause), "{error}");
+        assert!(
+            error.starts_with(&format!("accounts[0].transactions[0].{field} ")) && error.contains(cause),
+            "{error}"
+        );
     }
     for (body, expected) in [
         (r#"{"accounts":[{"name":"€"}]}"#, "accounts[0] needs an external_id"),
         (r#"{"accounts":[{"name":"Ärger"},{"name":"Örger"}]}"#, "accounts[1].name gives the same key"),
         (r#"{"accounts":[],"transactions":[{}]}"#, "transactions must be inside"),
         (r#"{"accounts":"none"}"#, "accounts is a string"),
-        (&with_transactions(r#"{"external_id":1,"amount":1},{"external_id":1,"amount":2}"#), "transactions[1].external_id"),
+        (
+            &with_transactions(r#"{"external_id":1,"amount":1},{"external_id":1,"amount":2}"#),
+            "transactions[1].external_id",
+        ),
     ] {
         assert!(read(body).unwrap_err().to_string().contains(expected), "{body}");
     }

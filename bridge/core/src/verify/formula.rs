@@ -125,8 +125,11 @@ impl Preset {
             event_field: some("type"),
             ..signing(&format!("{family}-signature"), "v1,", "{id}.{ts}.{body}")
         };
-        let itemised =
-            |header| Formula { separator: some(","), timestamp: some("item:t="), ..signing(header, "v1=", "{ts}.{body}") };
+        let itemised = |header| Formula {
+            separator: some(","),
+            timestamp: some("item:t="),
+            ..signing(header, "v1=", "{ts}.{body}")
+        };
         let forge = |header: &str, prefix: &str, family: &str| Formula {
             id_header: Some(format!("{family}-Delivery")),
             event_header: Some(format!("{family}-Event")),
@@ -138,7 +141,9 @@ impl Preset {
             Self::Github => {
                 vec![forge("X-Hub-Signature-256", "sha256=", "X-GitHub"), forge("X-Gitea-Signature", "", "X-Gitea")]
             }
-            Self::Stripe => vec![Formula { id_field: some("id"), event_field: some("type"), ..itemised("Stripe-Signature") }],
+            Self::Stripe => {
+                vec![Formula { id_field: some("id"), event_field: some("type"), ..itemised("Stripe-Signature") }]
+            }
             Self::Slack => vec![Formula {
                 timestamp: some("header:X-Slack-Request-Timestamp"),
                 id_field: some("event_id"),
@@ -151,7 +156,9 @@ impl Preset {
                 event_header: some("X-Shopify-Topic"),
                 ..signing("X-Shopify-Hmac-Sha256", "", "{body}")
             }],
-            Self::Grafana => vec![Formula { event_field: some("status"), ..signing("X-Grafana-Alerting-Signature", "", "{body}") }],
+            Self::Grafana => {
+                vec![Formula { event_field: some("status"), ..signing("X-Grafana-Alerting-Signature", "", "{body}") }]
+            }
             Self::Tailscale => vec![itemised("Tailscale-Webhook-Signature")],
             Self::Token => vec![],
         }

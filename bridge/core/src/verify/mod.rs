@@ -139,7 +139,9 @@ impl Verifier {
         let timestamp = match formula.timestamp.as_deref().and_then(|place| place.split_once(':')) {
             Some(("header", name)) => Some(head.header(name).ok_or_else(|| missing_header(name))?.trim()),
             Some((_, prefix)) => Some(
-                items().find_map(|item| item.strip_prefix(prefix)).ok_or_else(|| Refusal::Missing(format!("{prefix} item")))?,
+                items()
+                    .find_map(|item| item.strip_prefix(prefix))
+                    .ok_or_else(|| Refusal::Missing(format!("{prefix} item")))?,
             ),
             None => None,
         };
@@ -163,7 +165,9 @@ impl Verifier {
         let authorization = head.header("authorization").and_then(|value| value.split_once(' '));
         let from_authorization = authorization.and_then(|(kind, value)| match kind.to_lowercase().as_str() {
             "bearer" => Some(value.trim().into()),
-            "basic" => Some(String::from_utf8(STANDARD.decode(value.trim()).ok()?).ok()?.split_once(':')?.1.to_owned().into()),
+            "basic" => {
+                Some(String::from_utf8(STANDARD.decode(value.trim()).ok()?).ok()?.split_once(':')?.1.to_owned().into())
+            }
             _ => None,
         });
         let offered = [from_authorization, head.header(&self.token_header).map(Cow::from), head.query_token()];
@@ -230,7 +234,8 @@ impl<'a> Claim<'a> {
             })
         };
         let mut expected = self.verifier.credentials(self.now).map(|credential| credential.key.sign(parts()));
-        let matches = expected.any(|expected| signature.candidates.iter().any(|candidate| candidate.ct_eq(&expected).into()));
+        let matches =
+            expected.any(|expected| signature.candidates.iter().any(|candidate| candidate.ct_eq(&expected).into()));
         if matches { Ok(()) } else { Err(Refusal::WrongSecret) }
     }
 

@@ -23,12 +23,18 @@ fn secret(byte: u8) -> Secret {
 
 fn signed(scheme: signature::Scheme, secret: &Secret, unix_seconds: u64, body: &[u8]) -> Headers {
     let mut headers = Vec::new();
-    let (key, request) = (Key::new(secret, scheme.key_form()).unwrap(), Signable { id: "1", event: "e", unix_seconds, body });
+    let (key, request) =
+        (Key::new(secret, scheme.key_form()).unwrap(), Signable { id: "1", event: "e", unix_seconds, body });
     scheme.sign(&key, None, &request, |name, value| headers.push((name.into(), value.into())));
     Headers(headers)
 }
 
-fn verify(preset: Preset, secrets: &[(Secret, Option<UnixMillis>)], headers: &Headers, body: &[u8]) -> Result<(), Refusal> {
+fn verify(
+    preset: Preset,
+    secrets: &[(Secret, Option<UnixMillis>)],
+    headers: &Headers,
+    body: &[u8],
+) -> Result<(), Refusal> {
     let verifier = Verifier::new(&Scheme::Preset(preset), NamedHeaders::default(), secrets).unwrap();
     verifier.claim(headers, UnixMillis(NOW * 1000))?.verify(body)
 }
@@ -54,7 +60,8 @@ fn a_rotated_secret_works_until_its_overlap_ends() {
 #[test]
 fn a_token_is_taken_from_each_usual_place() {
     let secrets = [("s3:cret".to_owned().into(), None)];
-    let offer = |name: &str, value: &str| verify(Preset::Token, &secrets, &Headers(vec![(name.into(), value.into())]), b"");
+    let offer =
+        |name: &str, value: &str| verify(Preset::Token, &secrets, &Headers(vec![(name.into(), value.into())]), b"");
     assert_eq!(offer("Authorization", "Bearer s3:cret"), Ok(()));
     assert_eq!(offer("Authorization", &format!("Basic {}", STANDARD.encode("anyone:s3:cret"))), Ok(()));
     assert_eq!(offer("X-Gitlab-Token", "s3:cret"), Ok(()));

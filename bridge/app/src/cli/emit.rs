@@ -1,0 +1,139 @@
+//! `mqhook emit`: the audit sink, for scripts.
+
+use anyhow::{Result, anyhow, bail, ensure};
+use clap::Args;
+use mqhook_core::{event, time::Span, topic};
+use mqhook_engine::control::CLI_USER;
+use mqhook_sink::{BrokerAddress, Details, Link, Publisher, Scalar};
+
+use super::output::{self, Output};
+use crate::{settings::Settings, token};
+
+#[derive(Args)]
+#[command(after_help = "\
+Examples:
+  mqhook emit notify.job_completed --label 'Empty the dishwasher' --actor-name Aoife --context points=5
+  mqhook emit mutation.item.update --uid i42")]
+pub struct Emit {
+    /// notify.<kind> or mutation.<type>.<create|update|delete>
+    event: String,
+    /// The entity's id
+    #[arg(long, alias = "entity-uid")]
+    uid: Option<String>,
+    /// The entity's name for people
+    #[arg(long, alias = "entity-label")]
+    label: Option<String>,
+    /// What a notification is about
+    #[arg(long)]
+    entity_type: Option<String>,
+    /// The id of who did it
+    #[arg(long)]
+    actor_uid: Option<String>,
+    /// The name of who did it
+    #[arg(long)]
+    actor_name: Option<String>,
+    /// A value that spells a JSON number, true, false or null is one. Anything else is text
+    #[arg(short, long, value_name = "KEY=VALUE")]
+    context: Vec<String>,
+    /// The event's id. Give the same one when you try again [default: a UUID]
+    #[arg(long)]
+    id: Option<String>,
+    /// How long to wait for the broker
+    #[arg(long, default_value = "5s", value_name = "DURATION")]
+    timeout: Span,
+    #[command(flatten)]
+    broker: WhichBroker,
+}
+
+#[derive(Args)]
+pub struct WhichBroker {
+    /// mqtt://[user:password@]host[:port] [default: the one in the settings]
+    #[arg(long, value_name = "URL")]
+    broker: Option<String>,
+}
+
+impl WhichBroker {
+    pub fn address(&self, settings: &Settings) -> Result<BrokerAddress> {
+        if let Some(address) =
+            self.broker.as_ref().map(|url| url.parse()).transpose()?.or(settings.broker.external()?)
+        {
+            return Ok(address);
+        }
+        let address: BrokerAddress = format!("mqtt://{}", settings.broker.listen.reachable()).parse()?;
+        // Without the token, the broker may still let us in as anonymous.
+        Ok(match token::read(settings) {
+            Ok(Some(token)) => address.with_login(CLI_USER, token.expose()),
+            _ => address,
+        })
+    }
+}
+
+pub fn client_id(purpose: &str) -> String {
+    format!("mqhook-{purpose}-{}-{}", std::process::id(), mqhook_engine::now().0)
+}
+
+impl Emit {
+    fn topic(&self) -> Result<String> {
+        let topic = event::topic_of(self.event.trim());
+        let is_event = match topic.split('/').collect::<Vec<_>>()[..] {
+            ["mutation", event::SILENT_ENTITY_TYPE, _] => {
+                bail!("notifications have no mutation events; emit notify.<kind>")
+            }
+            ["mutation", entity_type, "create" | "update" | "delete"] => !entity_type.is_empty(),
+            ["notify", ref kind @ ..] => !kind.is_empty() && !kind.contains(&""),
+            _ => false,
+        };
+        ensure!(
+            is_event && topic::check(&topic).is_ok() && !topic.contains('*'),
+            "{:?} is not notify.<kind> or mutation.<type>.<create|update|delete>",
+            self.event
+        );
+        Ok(topic)
+    }
+
+    fn details(&self, topic: &str) -> Result<Details> {
+        let entity_type =
+            self.entity_type.clone().or(event::entity_type_of(&topic.replace('/', ".")).map(String::from));
+        type Setter = fn(Details, String) -> Details;
+        let given: [(_, Setter); 6] = [
+            (&self.id, Details::id),
+            (&self.uid, Details::entity_uid),
+            (&self.label, Details::entity_label),
+            (&entity_type, Details::entity_type),
+            (&self.actor_uid, Details::actor_uid),
+            (&self.actor_name, Details::actor_name),
+        ];
+        let details =
+            given.into_iter().fold(Details::new(), |details, (value, set)| value.iter().cloned().fold(details, set));
+        self.context.iter().try_fold(details, |details, pair| {
+            let (key, value) = pair.split_once('=').ok_or(anyhow!("--context: write it as KEY=VALUE"))?;
+            Ok(details.context(key, Scalar::literal(value).unwrap_or_else(|| value.into())))
+        })
+    }
+
+    pub async fn run(self, settings: &Settings, output: Output) -> Result<()> {
+        let (topic, address) = (self.topic()?, self.broker.address(settings)?);
+        let message = self.details(&topic)?.into_message(&topic);
+        let publisher = Publisher::start(address.options(&client_id("emit"))?, mqhook_sink::DEFAULT_BUFFER)?;
+        let mut link = publisher.link();
+        let answer = tokio::select! {
+            answer = publisher.publish(message.clone()) => Some(answer),
+            _ = link.wait_for(|link| matches!(link, Link::Down { refused: true, .. })) => None,
+            () = tokio::time::sleep(self.timeout.0) => None,
+        };
+        match (answer, link.borrow().clone()) {
+            (Some(answer), _) => answer.map_err(|error| anyhow!("the event was not published: {error}"))?,
+            (None, Link::Down { cause, .. }) => bail!("the broker at {address} has not confirmed the event: {cause}"),
+            (None, _) => bail!("the broker at {address} has not confirmed the event within {}", self.timeout),
+        }
+        let envelope = String::from_utf8_lossy(&message.payload);
+        output::write(
+            if output.json {
+                format!("{envelope}\n")
+            } else {
+                format!("Published on {topic}: {}\n", output::plain(&envelope))
+            }
+            .as_bytes(),
+        )
+    }
+}

@@ -1,0 +1,97 @@
+//! `mqhook status`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use bytesize::ByteSize;
+use mqhook_engine::control::{BrokerStatus, Status};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{
+    api::Api,
+    output::{Output, cell, counted, plain, table},
+};
+
+/// Each part has at most this many lines, so that all fits one screen.
+const LINES: usize = 8;
+
+pub async fn show(api: &Api, output: Output) -> Result<ExitCode> {
+    let status: Status = serde_json::from_value(api.get("/status").await?)?;
+    output.show(&status, || describe(&status))?;
+    Ok(if status.ready { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn describe(status: &Status) -> String {
+    let verdict = match (status.problems.len() as u64, status.ready) {
+        (0, _) => "Nothing is wrong.".into(),
+        (count, ready) => {
+            format!("{}{}:", if ready { "" } else { "Not ready. " }, counted(count, "problem", "problems"))
+        }
+    };
+    let problems = status.problems.iter().take(LINES).map(|problem| format!("\n  ! {}", plain(problem)));
+    let broker = match &status.broker {
+        BrokerStatus::Embedded { clients, retained, refused_publishes } => {
+            format!(
+                "embedded, {}, {retained} retained, {refused_publishes} publishes refused",
+                counted(*clients as u64, "client", "clients")
+            )
+        }
+        BrokerStatus::External { url, connected } => {
+            format!("{url}, {}", if *connected { "connected" } else { "not connected" })
+        }
+    };
+    let store = format!(
+        "{} of {} used, {} free on the disk",
+        ByteSize(status.store.used),
+        ByteSize(status.store.max_size),
+        ByteSize(status.store.disk_free)
+    );
+    let facts = [
+        ("mqhook", format!("{}, up since {}", status.version, status.started_at)),
+        ("Broker", broker),
+        ("Store", store),
+    ];
+
+    let webhooks = [
+        ("STATE", "state"),
+        ("QUEUED", "queued"),
+        ("DEAD", "dead"),
+        ("LAST STATUS", "last_delivery_status"),
+        ("LAST ATTEMPT", "last_delivery_at"),
+    ];
+    let sources = [
+        ("STATE", "state"),
+        ("ACCEPTED", "accepted"),
+        ("REFUSED", "refused"),
+        ("UNPUBLISHED", "unpublished"),
+        ("LAST PUSH", "last_push_at"),
+    ];
+    [
+        verdict + &problems.collect::<String>() + &more(status.problems.len(), "mqhook status --json"),
+        table([], facts.map(|(what, fact)| vec![what.into(), fact])),
+        part("webhook", &status.webhooks, &webhooks),
+        part("source", &status.sources, &sources),
+    ]
+    .join("\n\n")
+}
+
+/// Those in trouble come first.
+fn part(kind: &str, healths: &impl Serialize, columns: &[(&str, &str)]) -> String {
+    let healths = json!(healths);
+    let mut healths: Vec<_> = healths.as_object().into_iter().flatten().collect();
+    if healths.is_empty() {
+        return format!("There are no {kind}s. Add one with `mqhook {kind} create`.");
+    }
+    healths.sort_by_key(|(_, health)| health["state"] == "ok" && health["dead"].as_u64().unwrap_or(0) == 0);
+    let row = |(name, health): &(&String, &serde_json::Value)| {
+        [name.to_string()].into_iter().chain(columns.iter().map(|(_, key)| cell(&health[key]))).collect()
+    };
+    let first_heading = kind.to_uppercase();
+    let headings = [first_heading.as_str()].into_iter().chain(columns.iter().map(|(heading, _)| *heading));
+    table(headings, healths.iter().take(LINES).map(row)) + &more(healths.len(), &format!("mqhook {kind} list"))
+}
+
+fn more(count: usize, command: &str) -> String {
+    if count > LINES { format!("\n  and {} more; see `{command}`", count - LINES) } else { String::new() }
+}

@@ -1,0 +1,306 @@
+//! `mqhook webhook`.
+
+use std::{path::PathBuf, process::ExitCode, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Args, Subcommand};
+use http::Method;
+use mqhook_core::time::UnixMillis;
+use mqhook_engine::control::{Fields, Rotation, TestResult};
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{
+    api::{Api, escaped},
+    definition::{self, Overlap},
+    output::{Output, Unit, cell, counted, details, plain},
+};
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the webhooks
+    List,
+    /// Show a webhook's fields and how it is doing
+    Show { name: String },
+    /// Add a webhook, and show its secret once
+    #[command(after_help = "\
+Examples:
+  mqhook webhook create chores http://127.0.0.1:9000/hook --events 'notify.*,mutation.item.*'
+  mqhook webhook create door https://ntfy.sh/my-topic --topics 'zigbee2mqtt/+' --preset ntfy \\
+      --on-change payload.contact --when 'payload.contact == false' --body '{{ segments[1] }} opened'")]
+    Create {
+        name: String,
+        /// Where to send the requests
+        #[arg(id = "address", value_name = "URL", required_unless_present = "url", conflicts_with = "url")]
+        url: Option<String>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// Change the given fields of a webhook
+    Update {
+        name: String,
+        #[command(flatten)]
+        options: Options,
+        /// Give a field its default again
+        #[arg(long, value_name = "FIELD", value_delimiter = ',')]
+        unset: Vec<String>,
+    },
+    /// Delete a webhook with its queue, dead letters and history
+    Delete { name: String },
+    /// Send a signed webhook.test event now. Fails if the endpoint does not take it
+    Test { name: String },
+    /// Replace the secret, and print the new one
+    Rotate {
+        name: String,
+        #[command(flatten)]
+        overlap: Overlap,
+    },
+    /// Stop sending. Events go on being queued
+    Pause { name: String },
+    /// Send again after a pause
+    Resume { name: String },
+    /// Queue all dead letters again
+    Replay {
+        name: String,
+        /// Instead, all that was received since this time or so long ago, delivered or not
+        #[arg(long, value_name = "TIME", value_parser = definition::since)]
+        since: Option<UnixMillis>,
+        /// Only deliveries in this state
+        #[arg(long, value_parser = ["dead", "delivered"])]
+        state: Option<String>,
+    },
+    /// Discard the dead letters, or the queue
+    Purge {
+        name: String,
+        #[arg(long, value_parser = ["dead", "queued"], default_value = "dead")]
+        state: String,
+    },
+}
+
+#[derive(Args, Serialize)]
+pub struct Options {
+    /// Where to send the requests
+    #[arg(long)]
+    url: Option<String>,
+    /// Event names, exact or ending in *. The body is the envelope
+    #[arg(long, alias = "event", value_name = "PATTERN", value_delimiter = ',')]
+    events: Option<Vec<String>>,
+    /// MQTT filters. The body is the payload, byte for byte
+    #[arg(long, alias = "topic", value_name = "FILTER", value_delimiter = ',')]
+    topics: Option<Vec<String>>,
+    /// How to sign [default: eagrai]
+    #[arg(long, value_parser = ["eagrai", "kasas", "standard"])]
+    scheme: Option<String>,
+    /// The secret, or - to read it [default: a generated one]
+    #[arg(long, allow_hyphen_values = true)]
+    secret: Option<String>,
+    /// For each attempt [default: 5s]
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<String>,
+    /// The waits between attempts, or none [default: 1s,5s,25s,60s,120s]
+    #[arg(long, value_name = "DURATIONS", value_delimiter = ',')]
+    retry: Option<Vec<String>>,
+
+    /// A header, as 'Name: value'. Those given replace all earlier ones
+    #[arg(long, alias = "headers", value_name = "HEADER", help_heading = "Endpoint")]
+    #[serde(skip)]
+    header: Vec<String>,
+    /// POST, PUT, PATCH, DELETE or GET [default: POST]
+    #[arg(long, help_heading = "Endpoint")]
+    method: Option<String>,
+    /// Statuses that count as success, beside 2xx
+    #[arg(long, value_name = "STATUS", value_delimiter = ',', help_heading = "Endpoint")]
+    success: Option<Vec<u16>>,
+    /// Trust the certificates in this PEM file, instead of the system's
+    #[arg(long, value_name = "FILE", value_parser = absolute, help_heading = "Endpoint")]
+    ca_file: Option<PathBuf>,
+    /// A client certificate, in PEM
+    #[arg(long, value_name = "FILE", value_parser = absolute, help_heading = "Endpoint")]
+    client_cert: Option<PathBuf>,
+    /// Its private key, in PEM
+    #[arg(long, value_name = "FILE", value_parser = absolute, help_heading = "Endpoint")]
+    client_key: Option<PathBuf>,
+
+    /// The most attempts at once [default: 32]
+    #[arg(long, value_name = "COUNT", help_heading = "Flow")]
+    concurrency: Option<usize>,
+    /// Send one at a time, in the order of arrival
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", help_heading = "Flow")]
+    ordered: Option<bool>,
+    /// The most attempts in a time, such as 10/s
+    #[arg(long, value_name = "RATE", help_heading = "Flow")]
+    rate_limit: Option<String>,
+    /// Give up a delivery that is older than this
+    #[arg(long, value_name = "DURATION", help_heading = "Flow")]
+    max_age: Option<String>,
+    /// Queue, and send nothing yet
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "true", help_heading = "Flow")]
+    paused: Option<bool>,
+
+    /// Send only if this condition is true
+    #[arg(long, value_name = "EXPRESSION", help_heading = FILTERS)]
+    when: Option<String>,
+    /// Send only if this value differs from the topic's last
+    #[arg(long, value_name = "EXPRESSION", help_heading = FILTERS)]
+    on_change: Option<String>,
+    /// Send once for each value of this key
+    #[arg(long, value_name = "EXPRESSION", help_heading = FILTERS)]
+    once_per: Option<String>,
+    /// After a delivery, send nothing more for this long
+    #[arg(long, value_name = "DURATION", help_heading = FILTERS)]
+    cooldown: Option<String>,
+    /// What has a cooldown of its own [default: each topic]
+    #[arg(long, value_name = "EXPRESSION", help_heading = FILTERS)]
+    cooldown_per: Option<String>,
+    /// The body, or with a preset the text of the message
+    #[arg(long, value_name = "TEMPLATE", help_heading = FILTERS)]
+    body: Option<String>,
+    /// Shape the body for a service
+    #[arg(long, value_parser = ["ntfy", "discord", "slack", "gotify", "home_assistant"], help_heading = FILTERS)]
+    preset: Option<String>,
+}
+
+const FILTERS: &str = "Filters and templates, in Jinja over payload, topic, segments and event";
+
+/// The server has another working directory.
+fn absolute(path: &str) -> std::io::Result<PathBuf> {
+    std::path::absolute(path)
+}
+
+impl Options {
+    fn into_fields(mut self, unset: &[String]) -> Result<Fields> {
+        self.retry.iter_mut().for_each(|waits| waits.retain(|wait| !wait.is_empty() && wait != "none"));
+        let mut fields = definition::fields(&self, unset)?;
+        let header =
+            |line: &String| line.split_once(':').map(|(name, value)| (name.trim().to_owned(), json!(value.trim())));
+        let headers: Fields =
+            self.header.iter().map(header).collect::<Option<_>>().context("--header: write it as 'Name: value'")?;
+        fields.extend((!headers.is_empty()).then(|| ("headers".into(), headers.into())));
+        Ok(fields)
+    }
+}
+
+fn path(name: &str, action: &str) -> String {
+    format!("/webhooks/{}{action}", escaped(name))
+}
+
+impl Command {
+    pub async fn run(self, api: &Api, output: Output) -> Result<ExitCode> {
+        match self {
+            Self::List => {
+                let columns = [
+                    ("NAME", "name"),
+                    ("STATE", "state"),
+                    ("QUEUED", "queued"),
+                    ("DEAD", "dead"),
+                    ("EVENTS", "events"),
+                    ("TOPICS", "topics"),
+                    ("URL", "url"),
+                ];
+                output.list(
+                    &api.get("/webhooks").await?,
+                    &columns,
+                    "There are no webhooks. Add one with `mqhook webhook create`.",
+                )?;
+            }
+            Self::Show { name } => {
+                let webhook = api.get(&path(&name, "")).await?;
+                output.show(&webhook, || details(&webhook, &[]))?;
+            }
+            Self::Create { name, url, options } => {
+                let mut fields = Options { url: url.or(options.url), ..options }.into_fields(&[])?;
+                fields.insert("name".into(), name.clone().into());
+                let webhook = api.post("/webhooks", &fields).await?;
+                output.show(&webhook, || format!("Created the webhook {name}. Its secret is shown only now:\n  {}\nNext:\n  mqhook webhook test {name}", cell(&webhook["secret"])))?;
+                if !fields.contains_key("events") && !fields.contains_key("topics") {
+                    output.remark("It gets nothing until it has --events or --topics.");
+                }
+            }
+            Self::Update { name, options, unset } => {
+                let fields = options.into_fields(&unset)?;
+                ensure!(!fields.is_empty(), "name a field to change; `mqhook webhook update --help` lists them");
+                let webhook = api.send(Method::PATCH, &path(&name, ""), &fields).await?;
+                output.show(&webhook, || details(&webhook, &[]))?;
+            }
+            Self::Delete { name } => {
+                let webhook = api.get(&path(&name, "")).await?;
+                api.delete(&path(&name, "")).await?;
+                let (queued, dead) = (&webhook["queued"], &webhook["dead"]);
+                output.show(&json!({"deleted": name, "queued": queued, "dead": dead}), || {
+                    format!("Deleted the webhook {name}, with {queued} queued and {dead} dead.")
+                })?;
+            }
+            Self::Test { name } => return test(api, &name, output).await,
+            Self::Rotate { name, overlap } => {
+                let webhook = api.post(&path(&name, "/rotate"), &Rotation::from(overlap)).await?;
+                output.show(&webhook, || cell(&webhook["secret"]))?;
+            }
+            Self::Pause { name } => output.show(&api.post(&path(&name, "/pause"), &json!({})).await?, || {
+                format!("Paused {name}. Its events go on being queued.")
+            })?,
+            Self::Resume { name } => {
+                output.show(&api.post(&path(&name, "/resume"), &json!({})).await?, || format!("Resumed {name}."))?
+            }
+            Self::Replay { name, since, state } => {
+                let shrinking = (since.is_none() && state.as_deref() != Some("delivered")).then_some("dead");
+                let answer =
+                    with_progress(api, &name, "/replay", json!({"since": since, "state": state}), shrinking, output)
+                        .await?;
+                output.show(&answer, || {
+                    format!(
+                        "Queued {} again.",
+                        counted(answer["replayed"].as_u64().unwrap_or(0), "delivery", "deliveries")
+                    )
+                })?;
+            }
+            Self::Purge { name, state } => {
+                let answer = with_progress(api, &name, "/purge", json!({"state": state}), Some(&state), output).await?;
+                output.show(&answer, || format!("Discarded {} {state}.", answer["purged"]))?;
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+async fn test(api: &Api, name: &str, output: Output) -> Result<ExitCode> {
+    let result: TestResult = serde_json::from_value(api.post(&path(name, "/test"), &json!({})).await?)?;
+    let attempt = &result.attempt;
+    output.show(&result, || {
+        let verdict = match &attempt.error {
+            Some(error) => format!("The test failed: {}", plain(error)),
+            None => format!("The endpoint answered {} in {} ms.", attempt.status.unwrap_or(0), attempt.duration_ms),
+        };
+        let response = attempt.response.as_deref().map(|response| format!("Response: {}", plain(response)));
+        [Some(verdict), response, result.note.clone()].into_iter().flatten().collect::<Vec<_>>().join("\n")
+    })?;
+    Ok(if result.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// Runs a long operation. `shrinking` is the webhook's count that falls as it goes on, if there is one.
+async fn with_progress(
+    api: &Api,
+    name: &str,
+    action: &str,
+    body: Value,
+    shrinking: Option<&str>,
+    output: Output,
+) -> Result<Value> {
+    let remaining = async || api.get(&path(name, "")).await.ok()?.get(shrinking?)?.as_u64();
+    let total = remaining().await;
+    let bar = output.progress("Working", total, Unit::Items);
+    let follow = async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            bar.set_position(
+                total.zip(remaining().await).map_or(0, |(total, remaining)| total.saturating_sub(remaining)),
+            );
+        }
+    };
+    let path = path(name, action);
+    let answer = tokio::select! {
+        answer = api.post(&path, &body) => answer,
+        never = follow => never,
+    };
+    bar.finish_and_clear();
+    answer
+}

@@ -1,0 +1,49 @@
+//! The broker that mqhook works with: its own, or the user's.
+
+use std::sync::Arc;
+
+use mqhook_broker::Broker;
+use mqhook_core::message::Message;
+
+use crate::external::External;
+
+#[derive(Clone)]
+pub enum Bus {
+    Embedded(Broker),
+    External(Arc<External>),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot publish on {topic:?}: {cause}")]
+pub struct Refused {
+    /// How many messages were accepted before this one.
+    pub accepted: usize,
+    pub topic: Arc<str>,
+    pub cause: String,
+}
+
+impl Bus {
+    /// Resolves once the broker has accepted all of `messages`, however long it is away.
+    pub async fn publish(&self, messages: Vec<Message>) -> Result<(), Refused> {
+        match self {
+            Self::External(external) => external.publish(messages).await,
+            Self::Embedded(broker) => {
+                let Some(topic) = messages.first().map(|message| message.topic.clone()) else { return Ok(()) };
+                broker.publish(messages).await.map_err(|error| Refused { accepted: 0, topic, cause: error.to_string() })
+            }
+        }
+    }
+
+    pub fn embedded(&self) -> Option<&Broker> {
+        if let Self::Embedded(broker) = self { Some(broker) } else { None }
+    }
+
+    pub fn external(&self) -> Option<&Arc<External>> {
+        if let Self::External(external) = self { Some(external) } else { None }
+    }
+
+    /// The start of the topics on which this process reports about itself.
+    pub fn own_prefix(&self) -> &str {
+        self.external().map_or("mqhook", |external| &external.own_prefix)
+    }
+}

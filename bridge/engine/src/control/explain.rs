@@ -1,0 +1,131 @@
+//! What each webhook would do with a message. Nothing is sent and nothing changes.
+
+use std::collections::BTreeMap;
+
+use http::header::AUTHORIZATION;
+use mqhook_core::{event, message::Message, name::Name, topic};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Error, Page, PayloadView, Result};
+use crate::{
+    Engine,
+    ambient::now,
+    outbound::{
+        Lane,
+        filter::StepVerdict,
+        intake::Candidate,
+        redact::{self, HIDDEN},
+        webhook::{Prepared, Unsendable, Webhook},
+    },
+};
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Explain {
+    pub topic: String,
+    /// A string stands for its content, and any other JSON for its own text.
+    pub payload: Option<Box<RawValue>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Explanation {
+    pub webhook: Name,
+    pub matches: bool,
+    pub filters: Vec<StepVerdict>,
+    /// What would happen, in plain words.
+    pub outcome: String,
+    pub request: Option<RequestView>,
+}
+
+/// Exactly what would be sent, except that credentials are hidden as in a listing.
+#[derive(Serialize, Deserialize)]
+pub struct RequestView {
+    pub method: String,
+    pub url: String,
+    pub headers: BTreeMap<String, String>,
+    pub body: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub body_base64: Option<String>,
+}
+
+impl Engine {
+    pub fn explain(&self, Explain { topic, payload }: Explain) -> Result<Page<Explanation>> {
+        topic::check(&topic).map_err(|cause| Error::Invalid(format!("topic: {cause}")))?;
+        let json = payload.as_deref().map_or("\"\"", RawValue::get);
+        let message = Message::new(topic, serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()));
+        let candidates = self.outbound.index().candidates(&message, None, now()).into_iter();
+        let mut candidates: BTreeMap<_, _> =
+            candidates.map(|candidate| (candidate.webhook.fields().name.clone(), candidate)).collect();
+        let explain = |lane: &std::sync::Arc<Lane>| {
+            let webhook = lane.webhook();
+            let (name, fields) = (webhook.fields().name.clone(), webhook.fields());
+            let mut explanation = Explanation {
+                webhook: name,
+                matches: false,
+                filters: Vec::new(),
+                outcome: String::new(),
+                request: None,
+            };
+            explanation.outcome = match candidates.remove(&fields.name) {
+                Some(candidate) => follow(lane, candidate, &mut explanation)?,
+                None if fields.topics.iter().any(|filter| filter.matches(&message.topic)) => {
+                    "no match: a filter must name this topic, since a leading wildcard does not reach it".into()
+                }
+                None if fields.topics.is_empty() && event::name_of(&message.topic).is_none() => {
+                    "no match: this is no event's topic, and the webhook has no `topics`".into()
+                }
+                None => "no match".into(),
+            };
+            Ok(explanation)
+        };
+        self.outbound.lanes().iter().map(explain).collect()
+    }
+}
+
+/// Takes a message that matches through the filters and the templates, and gives the outcome.
+fn follow(
+    lane: &Lane,
+    Candidate { webhook, entry, readings }: Candidate,
+    explanation: &mut Explanation,
+) -> Result<String> {
+    let dead_letter = |Unsendable { error, .. }| Ok(format!("it would become a dead letter: {error}"));
+    explanation.matches = true;
+    match readings {
+        Err(unsendable) => return dead_letter(unsendable),
+        Ok(Some(readings)) => {
+            explanation.filters = readings.decide(now(), |step, key| lane.queue.mark(step.name(), key))?.verdicts
+        }
+        Ok(None) => {}
+    }
+    if let Some(verdict) = explanation.filters.iter().find(|verdict| !verdict.passes) {
+        return Ok(format!("{} would filter it out", verdict.filter.name()));
+    }
+    match webhook.prepare(&entry) {
+        Ok(prepared) => explanation.request = Some(view(&webhook, &prepared, &entry.message)),
+        Err(unsendable) => return dead_letter(unsendable),
+    }
+    Ok(if webhook.fields().paused { "it would be queued until the webhook is resumed" } else { "it would be sent" }
+        .into())
+}
+
+fn view(webhook: &Webhook, prepared: &Prepared, message: &Message) -> RequestView {
+    let (request, shown) = (webhook.sign(prepared, now()), webhook.fields().redacted());
+    let header = |(name, value): (&http::HeaderName, &http::HeaderValue)| {
+        let own = shown.headers.iter().find(|(own, _)| own.trim().eq_ignore_ascii_case(name.as_str()));
+        let is_hidden = own.map_or(name == AUTHORIZATION, |(_, value)| value.0 == HIDDEN);
+        (
+            name.to_string(),
+            if is_hidden { HIDDEN.into() } else { String::from_utf8_lossy(value.as_bytes()).into_owned() },
+        )
+    };
+    let PayloadView { payload: body, payload_base64: body_base64 } = PayloadView::of(&prepared.body);
+    let url = redact::filled_in(&shown.url, message);
+    RequestView {
+        method: request.method().to_string(),
+        url,
+        headers: request.headers().iter().map(header).collect(),
+        body,
+        body_base64,
+    }
+}

@@ -1,0 +1,142 @@
+//! A source's history: its sync log, and the pushes that can be published again.
+
+use mqhook_core::{time::UnixMillis, topic::SYNC_COMPLETED};
+use mqhook_store::{Record, StateKind};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Error, Page, Paging, Replayed, Result,
+    deliveries::{parse_id, scan},
+};
+use crate::{Engine, ambient::now, inbound::Counts, outbound::delivery_id, outbox};
+
+/// A replay commits about this many bytes at a time.
+const SLICE_BYTES: usize = 1 << 20;
+
+/// One verified batch.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SyncRow {
+    /// The id of its `sync.completed` event.
+    pub id: String,
+    pub at: UnixMillis,
+    #[serde(flatten)]
+    pub counts: Counts,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct StoredPush {
+    pub id: String,
+    pub received_at: UnixMillis,
+    pub topic: String,
+    pub published: bool,
+}
+
+/// One push, those since a time, or with neither all that are stored.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PushReplay {
+    pub id: Option<String>,
+    pub since: Option<UnixMillis>,
+}
+
+fn is_push(record: &Record) -> bool {
+    &*record.entry.message.topic != SYNC_COMPLETED
+}
+
+impl Engine {
+    /// Newest first.
+    pub async fn sync_log(&self, name: &str, paging: Paging) -> Result<Page<SyncRow>> {
+        #[derive(Deserialize)]
+        struct Completed {
+            id: String,
+            context: Counts,
+        }
+        self.history(name, paging, |record, _| {
+            let Completed { id, context } =
+                serde_json::from_slice(&Some(record).filter(|record| !is_push(record))?.entry.message.payload).ok()?;
+            Some(SyncRow { id, at: record.entry.received_at, counts: context })
+        })
+        .await
+    }
+
+    /// Newest first.
+    pub async fn stored_pushes(&self, name: &str, paging: Paging) -> Result<Page<StoredPush>> {
+        self.history(name, paging, |record, id| {
+            let (topic, published) =
+                (record.entry.message.topic.to_string(), record.state.kind() == StateKind::Delivered);
+            is_push(record).then_some(StoredPush { id, received_at: record.entry.received_at, topic, published })
+        })
+        .await
+    }
+
+    async fn history<T: Send + 'static>(
+        &self,
+        name: &str,
+        paging: Paging,
+        item: fn(&Record, String) -> Option<T>,
+    ) -> Result<Page<T>> {
+        let queue = self.inlet(name)?.outbox.queue.clone();
+        let end = paging.cursor.as_deref().map_or(Ok(u64::MAX), str::parse).map_err(|_| Paging::bad_cursor())?;
+        scan(move || {
+            let mut page = Page::from_iter([]);
+            for record in queue.records(end, None) {
+                let record = record?;
+                let Some(item) = item(&record, delivery_id(queue.id(), record.number)) else { continue };
+                if page.items.len() == paging.limit() {
+                    return Ok(Page { next: Some((record.number + 1).to_string()), ..page });
+                }
+                page.items.push(item);
+            }
+            Ok(page)
+        })
+        .await
+    }
+
+    /// Publishes stored pushes again, oldest first, as they were published the first time.
+    pub async fn replay_pushes(&self, name: &str, PushReplay { id, since }: PushReplay) -> Result<Replayed> {
+        let queue = self.inlet(name)?.outbox.queue.clone();
+        let (source, notices) = (queue.id(), self.notices.queue.id());
+        let unknown = || {
+            Error::NotFound(format!("no such push is stored and published; `mqhook source pushes {name}` lists them"))
+        };
+        let only = id
+            .map(|id| parse_id(&id).filter(|(queue, _)| *queue == source).ok_or_else(unknown))
+            .transpose()?
+            .map(|(_, number)| number);
+        let mut numbers = scan(move || {
+            let records =
+                queue.records(only.map_or(u64::MAX, |number| number.saturating_add(1)), Some(StateKind::Delivered));
+            let wanted = |record: &Record| {
+                is_push(record)
+                    && Some(record.entry.received_at) >= since
+                    && only.is_none_or(|number| number == record.number)
+            };
+            let records = records.take(if only.is_some() { 1 } else { usize::MAX });
+            Ok(records
+                .filter_map(|record| record.map(|record| wanted(&record).then_some(record.number)).transpose())
+                .collect::<Result<Vec<_>, _>>()?)
+        })
+        .await?;
+        if only.is_some() && numbers.is_empty() {
+            return Err(unknown());
+        }
+
+        let mut replayed = 0;
+        while !numbers.is_empty() {
+            let (outbound, now) = (self.outbound.clone(), now());
+            let commit = self.store.admit(move |txn| {
+                let mut bytes = 0;
+                while bytes < SLICE_BYTES
+                    && let Some(number) = numbers.pop()
+                {
+                    let Some(message) = txn.entry(source, number)?.map(|entry| entry.message) else { continue };
+                    (bytes, replayed) = (bytes + message.size(), replayed + 1);
+                    outbox::announce(notices, outbound.intake(&message, now), message, now)(txn)?;
+                }
+                Ok((numbers, replayed))
+            });
+            (numbers, replayed) = commit.await?;
+        }
+        Ok(Replayed { replayed })
+    }
+}

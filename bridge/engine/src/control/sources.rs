@@ -1,0 +1,200 @@
+//! Creating, changing and deleting sources, and their secrets.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use mqhook_core::{secret::Secret, time::UnixMillis};
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Created, Error, Fields, Page, Result, Rotation,
+    change::{Change, NO_QUEUE},
+    patched, split_secret,
+};
+use crate::{
+    Engine,
+    ambient::{new_secret, now},
+    fields::Secrets,
+    inbound::{
+        Inlet, RefusedPush, Source,
+        definition::{BUILT_IN, SourceFields, StoredSource},
+    },
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SourceState {
+    Ok,
+    /// It has no secret.
+    Closed,
+    /// Its last push was refused.
+    Refusing,
+    /// The broker refuses its next message.
+    Blocked,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SourceHealth {
+    pub state: SourceState,
+    /// Pushes since the process started.
+    pub accepted: u64,
+    pub refused: u64,
+    /// Stored messages that the broker has not yet accepted.
+    pub unpublished: u64,
+    pub last_push_at: Option<UnixMillis>,
+}
+
+impl SourceHealth {
+    pub(crate) fn of(inlet: &Inlet) -> Self {
+        let (last_push_at, last_refusal_at) =
+            (inlet.last_accepted(), inlet.refusals.recent().first().map(|refusal| refusal.at));
+        Self {
+            state: match () {
+                () if inlet.outbox.refusal().is_some() => SourceState::Blocked,
+                () if inlet.source().stored.secrets.is_none() => SourceState::Closed,
+                () if last_refusal_at > last_push_at => SourceState::Refusing,
+                () => SourceState::Ok,
+            },
+            accepted: inlet.accepted.load(Relaxed),
+            refused: inlet.refusals.counts().values().sum(),
+            unpublished: inlet.outbox.queue.ledger().queued(),
+            last_push_at,
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct SourceView {
+    #[serde(flatten)]
+    fields: SourceFields,
+    ingest_path: String,
+    has_secret: bool,
+    #[serde(flatten)]
+    health: SourceHealth,
+    /// The latest, newest first.
+    refusals: Vec<RefusedPush>,
+    declared: bool,
+    created_at: UnixMillis,
+}
+
+impl SourceView {
+    fn of(inlet: &Inlet) -> Self {
+        let StoredSource { fields, secrets, declared, created_at, .. } = &inlet.source().stored;
+        Self {
+            fields: fields.clone(),
+            ingest_path: ingest_path(&fields.name),
+            has_secret: secrets.is_some(),
+            health: SourceHealth::of(inlet),
+            refusals: inlet.refusals.recent(),
+            declared: *declared,
+            created_at: *created_at,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SourceSecret {
+    /// `None` while the source is closed.
+    pub secret: Option<Secret>,
+    pub ingest_path: String,
+}
+
+/// The secret that a sender already uses.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Credential {
+    pub token: Secret,
+    pub overlap: Option<mqhook_core::time::Span>,
+}
+
+fn ingest_path(name: &str) -> String {
+    format!("/api/v1/sources/{name}/ingest")
+}
+
+impl Engine {
+    pub(super) fn inlet(&self, name: &str) -> Result<Arc<Inlet>> {
+        self.inbound.inlet(name).ok_or_else(|| Error::no_such("source", name))
+    }
+
+    fn changeable_source(&self, name: &str) -> Result<StoredSource> {
+        let stored = self.inlet(name)?.source().stored.clone();
+        if stored.declared { Err(Error::Declared("source", name.into())) } else { Ok(stored) }
+    }
+
+    async fn save_source(&self, stored: StoredSource) -> Result<SourceView> {
+        let name = stored.fields.name.clone();
+        self.apply(Change { sources: vec![Source::compile(stored).map_err(Error::Invalid)?], ..Change::default() })
+            .await?;
+        self.source(&name)
+    }
+
+    pub fn sources(&self) -> Page<SourceView> {
+        self.inbound.inlets().iter().map(|inlet| SourceView::of(inlet)).collect()
+    }
+
+    pub fn source(&self, name: &str) -> Result<SourceView> {
+        Ok(SourceView::of(&*self.inlet(name)?))
+    }
+
+    pub async fn create_source(&self, fields: Fields) -> Result<Created<SourceView>> {
+        let _changing = self.changing.lock().await;
+        let (fields, secret): (SourceFields, _) = split_secret(fields)?;
+        if self.inbound.inlet(&fields.name).is_some() {
+            return Err(Error::taken("source", &fields.name));
+        }
+        let secret = secret.unwrap_or_else(new_secret);
+        let stored = StoredSource {
+            fields,
+            secrets: Some(Secrets::new(secret.clone())),
+            queue: NO_QUEUE,
+            declared: false,
+            created_at: now(),
+        };
+        Ok(Created { view: self.save_source(stored).await?, secret })
+    }
+
+    pub async fn update_source(&self, name: &str, patch: Fields) -> Result<SourceView> {
+        let _changing = self.changing.lock().await;
+        let before = self.changeable_source(name)?;
+        let (fields, secret) = split_secret(patched(&before.fields, &self.source(name)?, patch)?)?;
+        self.save_source(StoredSource { fields, secrets: secret.map(Secrets::new).or(before.secrets), ..before }).await
+    }
+
+    /// Its log, stored pushes and dedup keys go with it. While pushes wait for the broker, that takes `force`.
+    pub async fn delete_source(&self, name: &str, force: bool) -> Result<()> {
+        let _changing = self.changing.lock().await;
+        let (StoredSource { fields, queue, .. }, inlet) = (self.changeable_source(name)?, self.inlet(name)?);
+        if name == BUILT_IN {
+            return Err(Error::Conflict(format!(
+                "the source {BUILT_IN} always exists; rotate its secret to lock its senders out"
+            )));
+        }
+        if !force && tokio::time::timeout(std::time::Duration::from_secs(1), inlet.outbox.emptied()).await.is_err() {
+            return Err(Error::Conflict(format!(
+                "the source {name} holds pushes that the broker has not accepted; wait, or discard them with --force (?force=true)"
+            )));
+        }
+        self.apply(Change { removed_sources: vec![(fields.name, queue)], ..Change::default() }).await
+    }
+
+    pub fn source_secret(&self, name: &str) -> Result<SourceSecret> {
+        let secret = self.inlet(name)?.source().stored.secrets.as_ref().map(|secrets| secrets.current.clone());
+        Ok(SourceSecret { secret, ingest_path: ingest_path(name) })
+    }
+
+    pub async fn rotate_source(&self, name: &str, rotation: Rotation) -> Result<SourceSecret> {
+        let _changing = self.changing.lock().await;
+        let (before, (secret, overlap_until)) = (self.changeable_source(name)?, rotation.resolve()?);
+        let secrets = match before.secrets {
+            Some(secrets) => secrets.rotated(secret, overlap_until),
+            None => Secrets::new(secret),
+        };
+        self.save_source(StoredSource { secrets: Some(secrets), ..before }).await?;
+        self.source_secret(name)
+    }
+
+    pub async fn set_source_secret(&self, name: &str, Credential { token, overlap }: Credential) -> Result<SourceView> {
+        let secret = token.trimmed().ok_or_else(|| Error::invalid("token: it is blank"))?;
+        self.rotate_source(name, Rotation { overlap, secret: Some(secret) }).await?;
+        self.source(name)
+    }
+}

@@ -1,0 +1,226 @@
+//! Creating, changing, testing and deleting webhooks.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use mqhook_core::{
+    delivery::{Attempt, Entry, Purpose},
+    event,
+    secret::Secret,
+    time::UnixMillis,
+};
+use mqhook_sink::Details;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{
+    Created, Error, Fields, Page, Result, Rotation,
+    change::{Change, NO_QUEUE},
+    patched, split_secret, usable_secret,
+};
+use crate::{
+    Engine,
+    ambient::{new_id, new_secret, now},
+    fields::Secrets,
+    outbound::{
+        Lane,
+        definition::{StoredWebhook, WebhookFields},
+        preset::Preset,
+        redact::HIDDEN,
+        webhook::Webhook,
+    },
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum WebhookState {
+    Ok,
+    Paused,
+    /// Its last attempt failed.
+    Failing,
+    /// Its deliveries wait for the endpoint to come back.
+    Down,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct WebhookHealth {
+    pub state: WebhookState,
+    pub queued: u64,
+    pub dead: u64,
+    /// The HTTP status of the last attempt, or 0 if it got no answer.
+    pub last_delivery_status: Option<u16>,
+    pub last_delivery_at: Option<UnixMillis>,
+    pub failing_since: Option<UnixMillis>,
+    pub last_error: Option<String>,
+}
+
+impl WebhookHealth {
+    pub(crate) fn of(lane: &Lane) -> Self {
+        let ledger = lane.queue.ledger();
+        let (last, failing_since) = (ledger.stamp.last.as_ref(), ledger.stamp.failing_since);
+        Self {
+            state: match failing_since {
+                _ if lane.webhook().fields().paused => WebhookState::Paused,
+                Some(_) if lane.activity.down.load(Relaxed) => WebhookState::Down,
+                Some(_) => WebhookState::Failing,
+                None => WebhookState::Ok,
+            },
+            queued: ledger.queued(),
+            dead: ledger.dead,
+            last_delivery_status: last.map(|attempt| attempt.status.unwrap_or(0)),
+            last_delivery_at: last.map(|attempt| attempt.at),
+            failing_since,
+            last_error: last.and_then(|attempt| attempt.error.clone()),
+        }
+    }
+}
+
+#[derive(Serialize)]
+pub struct WebhookView {
+    #[serde(flatten)]
+    fields: WebhookFields,
+    #[serde(flatten)]
+    health: WebhookHealth,
+    declared: bool,
+    created_at: UnixMillis,
+}
+
+impl WebhookView {
+    fn of(lane: &Lane) -> Self {
+        let StoredWebhook { fields, declared, created_at, .. } = &lane.webhook().stored;
+        Self {
+            fields: fields.redacted(),
+            health: WebhookHealth::of(lane),
+            declared: *declared,
+            created_at: *created_at,
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TestResult {
+    pub ok: bool,
+    #[serde(flatten)]
+    pub attempt: Attempt,
+    pub note: Option<String>,
+}
+
+impl Engine {
+    pub(super) fn lane(&self, name: &str) -> Result<Arc<Lane>> {
+        self.outbound.lane(name).ok_or_else(|| Error::no_such("webhook", name))
+    }
+
+    fn changeable_webhook(&self, name: &str) -> Result<StoredWebhook> {
+        let stored = self.lane(name)?.webhook().stored.clone();
+        if stored.declared { Err(Error::Declared("webhook", name.into())) } else { Ok(stored) }
+    }
+
+    async fn save_webhook(&self, webhook: Webhook) -> Result<WebhookView> {
+        let name = webhook.fields().name.clone();
+        self.apply(Change { webhooks: vec![webhook], ..Change::default() }).await?;
+        self.webhook(&name)
+    }
+
+    pub fn webhooks(&self) -> Page<WebhookView> {
+        self.outbound.lanes().iter().map(|lane| WebhookView::of(lane)).collect()
+    }
+
+    pub fn webhook(&self, name: &str) -> Result<WebhookView> {
+        Ok(WebhookView::of(&*self.lane(name)?))
+    }
+
+    pub async fn create_webhook(&self, fields: Fields) -> Result<Created<WebhookView>> {
+        let _changing = self.changing.lock().await;
+        let (fields, secret): (WebhookFields, _) = split_secret(fields)?;
+        if self.outbound.lane(&fields.name).is_some() {
+            return Err(Error::taken("webhook", &fields.name));
+        }
+        let secret = secret.unwrap_or_else(new_secret);
+        let stored = StoredWebhook {
+            fields,
+            secrets: Secrets::new(secret.clone()),
+            queue: NO_QUEUE,
+            declared: false,
+            created_at: now(),
+        };
+        Ok(Created { view: self.save_webhook(self.check_webhook(stored)?).await?, secret })
+    }
+
+    pub async fn update_webhook(&self, name: &str, mut patch: Fields) -> Result<WebhookView> {
+        let _changing = self.changing.lock().await;
+        let before = self.changeable_webhook(name)?;
+        // A hidden value that is sent back stands for the stored one.
+        for (header, value) in patch.get_mut("headers").and_then(Value::as_object_mut).into_iter().flatten() {
+            if let Some(stored) = before.fields.headers.get(header).filter(|_| value == HIDDEN) {
+                *value = stored.0.clone().into();
+            }
+        }
+        let (fields, secret) = split_secret(patched(&before.fields, &self.webhook(name)?, patch)?)?;
+        let stored = StoredWebhook { fields, secrets: secret.map_or(before.secrets, Secrets::new), ..before };
+        self.save_webhook(self.check_webhook(stored)?).await
+    }
+
+    /// A paused webhook goes on queueing. Pausing works whatever has happened to its files or address.
+    pub async fn pause_webhook(&self, name: &str, paused: bool) -> Result<WebhookView> {
+        let _changing = self.changing.lock().await;
+        let mut stored = self.changeable_webhook(name)?;
+        stored.fields.paused = paused;
+        self.save_webhook(Webhook::compile(stored, self.outbound.policy.clone()).map_err(Error::Invalid)?).await
+    }
+
+    /// Its queue, dead letters and history go with it.
+    pub async fn delete_webhook(&self, name: &str) -> Result<()> {
+        let _changing = self.changing.lock().await;
+        let StoredWebhook { fields, queue, .. } = self.changeable_webhook(name)?;
+        self.apply(Change { removed_webhooks: vec![(fields.name, queue)], ..Change::default() }).await
+    }
+
+    pub async fn rotate_webhook(&self, name: &str, rotation: Rotation) -> Result<Created<WebhookView>> {
+        let _changing = self.changing.lock().await;
+        let before = self.changeable_webhook(name)?;
+        if rotation.overlap.is_some() && !before.fields.scheme.allows_overlap() {
+            return Err(Error::invalid("overlap: only the standard scheme can carry two signatures"));
+        }
+        let (secret, overlap_until) = rotation.resolve()?;
+        let stored = StoredWebhook { secrets: before.secrets.rotated(secret.clone(), overlap_until), ..before };
+        Ok(Created { view: self.save_webhook(self.check_webhook(stored)?).await?, secret })
+    }
+
+    /// Sends a signed `webhook.test` now, past the queue and the filters.
+    pub async fn test_webhook(&self, name: &str) -> Result<TestResult> {
+        let (lane, id) = (self.lane(name)?, new_id());
+        let webhook = lane.webhook();
+        let details =
+            Details::new().id(&id).actor("admin", "Admin").entity_type("webhook").entity_uid(name).entity_label(name);
+        let message = details.into_message(&event::topic_of(event::TEST_NAME));
+        let entry =
+            Entry { received_at: now(), message, purpose: Purpose::Event { id: id.into(), left_out: Vec::new() } };
+        let attempt = match webhook.prepare(&entry) {
+            Ok(prepared) => webhook.attempt(&prepared, &mut None).await.0,
+            Err(unsendable) => {
+                let error = format!(
+                    "the test event lacks what the template needs ({}); try `mqhook explain` with a real payload",
+                    unsendable.error
+                );
+                Attempt { at: now(), duration_ms: 0, status: None, response: None, error: Some(error) }
+            }
+        };
+        let ok = attempt.error.is_none();
+        if ok {
+            lane.activity.answered.notify_one();
+        }
+        let is_home_assistant =
+            webhook.fields().preset == Some(Preset::HomeAssistant) || webhook.fields().url.contains("/api/webhook/");
+        let note = (ok && is_home_assistant).then(|| "Home Assistant answers 200 even for an unknown webhook id, so this does not prove that an automation ran.".into());
+        Ok(TestResult { ok, attempt, note })
+    }
+}
+
+impl Rotation {
+    /// The new secret, and when the old one ends if not at once.
+    pub(super) fn resolve(self) -> Result<(Secret, Option<UnixMillis>)> {
+        Ok((
+            self.secret.map_or_else(|| Ok(new_secret()), usable_secret)?,
+            self.overlap.map(|overlap| now() + overlap.0),
+        ))
+    }
+}

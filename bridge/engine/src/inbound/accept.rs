@@ -1,0 +1,127 @@
+//! Stores a verified push. One commit holds its dedup keys, its messages and their deliveries.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use bytes::Bytes;
+use mqhook_core::{
+    batch::Batch,
+    message::Message,
+    revision::{Fingerprint, Novelty, Sighting},
+    time::UnixMillis,
+    topic::SYNC_COMPLETED,
+};
+use mqhook_sink::Details;
+use mqhook_store::{Result, Txn};
+use serde::{Deserialize, Serialize};
+
+use super::Source;
+use crate::outbox::{self, Intake};
+
+/// Scopes of dedup keys. A transaction's scope is its account's id, which holds a colon, and these do not.
+const ACCOUNTS: &str = "account";
+const BARE_ACCOUNTS: &str = "bare account";
+const PUSHES: &str = "push";
+
+/// What a batch held.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Counts {
+    pub accounts: u64,
+    pub new_transactions: u64,
+    pub updated_transactions: u64,
+    pub duplicate_transactions: u64,
+}
+
+/// What a sender is told.
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub enum Accepted {
+    Batch {
+        #[serde(flatten)]
+        counts: Counts,
+        #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+        unknown_fields: BTreeSet<String>,
+    },
+    Message {
+        duplicate: bool,
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        left_out: Vec<String>,
+    },
+    /// The answer to Slack's handshake.
+    Challenge { challenge: String },
+}
+
+/// A verified push, on its way into a commit.
+pub struct Arrival {
+    pub source: Arc<Source>,
+    pub intake: Intake,
+    pub now: UnixMillis,
+    /// The Unix second in the signature, and its tolerance.
+    pub signed: Option<(u64, u64)>,
+}
+
+impl Arrival {
+    fn sight(&self, txn: &mut Txn, scope: &str, id: &str, fingerprint: Fingerprint) -> Result<Novelty> {
+        let (signed_at, tolerance) = self.signed.unzip();
+        let sighting = Sighting { fingerprint, signed_at: signed_at.unwrap_or(self.now.seconds()), tolerance };
+        txn.sight(self.source.stored.queue, scope, id, sighting)
+    }
+
+    fn announce(&self, txn: &mut Txn, message: Message) -> Result<()> {
+        outbox::announce(self.source.stored.queue, (self.intake)(&message, self.now), message, self.now)(txn)
+    }
+
+    /// `levels` follow the source's prefix, unless they are empty.
+    fn topic(&self, levels: &str) -> String {
+        ["inbound/", &self.source.stored.fields.name, if levels.is_empty() { "" } else { "/" }, levels].concat()
+    }
+
+    /// Publishes a body, unless its `id` has been seen.
+    pub fn store_message(
+        self,
+        txn: &mut Txn,
+        levels: &str,
+        id: Option<&str>,
+        body: Bytes,
+        left_out: Vec<String>,
+    ) -> Result<Accepted> {
+        let novelty = id.map(|id| self.sight(txn, PUSHES, id, Fingerprint::default())).transpose()?;
+        let duplicate = novelty == Some(Novelty::Duplicate);
+        if !duplicate {
+            self.announce(txn, Message::new(self.topic(levels), body))?;
+        }
+        Ok(Accepted::Message { duplicate, left_out })
+    }
+
+    /// Publishes what is new or changed in a batch, and then `sync.completed`, which is also the row of the sync log.
+    pub fn store_batch(self, txn: &mut Txn, mut batch: Batch) -> Result<Accepted> {
+        let (mut counts, mut has_news) = (Counts { accounts: batch.accounts.len() as u64, ..Counts::default() }, false);
+        for account in &mut batch.accounts {
+            // A changed balance is news even when no transaction is.
+            let scope = if account.bare { BARE_ACCOUNTS } else { ACCOUNTS };
+            has_news |= self.sight(txn, scope, &account.id, account.fingerprint)? != Novelty::Duplicate;
+            for transaction in std::mem::take(&mut account.transactions) {
+                let novelty = self.sight(txn, &account.id, &transaction.id, transaction.fingerprint)?;
+                match novelty {
+                    Novelty::New => counts.new_transactions += 1,
+                    Novelty::Updated => counts.updated_transactions += 1,
+                    Novelty::Duplicate => counts.duplicate_transactions += 1,
+                }
+                account.transactions.extend((novelty != Novelty::Duplicate).then_some(transaction));
+            }
+        }
+        if has_news || counts.new_transactions + counts.updated_transactions > 0 {
+            self.announce(txn, Message::new(self.topic("batch"), batch.to_json()))?;
+        }
+        let name = &*self.source.stored.fields.name;
+        let completed = Details::new()
+            .entity_type("source")
+            .entity_uid(name)
+            .context("source", name)
+            .context("accounts", counts.accounts)
+            .context("new_transactions", counts.new_transactions)
+            .context("updated_transactions", counts.updated_transactions)
+            .context("duplicate_transactions", counts.duplicate_transactions);
+        self.announce(txn, completed.into_message(SYNC_COMPLETED))?;
+        Ok(Accepted::Batch { counts, unknown_fields: batch.unknown_fields })
+    }
+}

@@ -1,0 +1,50 @@
+//! Why pushes were refused. The sender of an unverified push learns nothing, so this is where the admin looks.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    net::IpAddr,
+};
+
+use mqhook_core::{throttle::Throttle, time::UnixMillis};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+/// They are kept in memory only, so that a stranger cannot make mqhook write to its disk.
+const KEPT: usize = 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RefusedPush {
+    pub at: UnixMillis,
+    pub from: IpAddr,
+    pub reason: String,
+    pub error: String,
+}
+
+#[derive(Default)]
+pub struct Refusals {
+    /// Newest first.
+    recent: Mutex<VecDeque<RefusedPush>>,
+    counts: Mutex<BTreeMap<&'static str, u64>>,
+    log: Throttle,
+}
+
+impl Refusals {
+    /// `source` is `None` for a name that no source has, which is a stranger's text.
+    pub fn record(&self, source: Option<&str>, from: IpAddr, reason: &'static str, error: String, at: UnixMillis) {
+        if self.log.allows(at) {
+            tracing::warn!(source, %from, reason, ?error, "refused a push");
+        }
+        *self.counts.lock().entry(reason).or_default() += 1;
+        let mut recent = self.recent.lock();
+        recent.truncate(KEPT - 1);
+        recent.push_front(RefusedPush { at, from, reason: reason.into(), error });
+    }
+
+    pub fn recent(&self) -> Vec<RefusedPush> {
+        self.recent.lock().iter().cloned().collect()
+    }
+
+    pub fn counts(&self) -> BTreeMap<&'static str, u64> {
+        self.counts.lock().clone()
+    }
+}

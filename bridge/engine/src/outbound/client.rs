@@ -1,0 +1,220 @@
+//! HTTP/1.1 over kept connections. Each connection is driven by the attempt that uses it, with no task of its own.
+
+use std::{
+    future::poll_fn,
+    io,
+    net::{IpAddr, SocketAddr},
+    path::PathBuf,
+    pin::{Pin, pin},
+    sync::{Arc, OnceLock},
+    task::Poll,
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Request, response};
+use http_body_util::{BodyExt, Full};
+use hyper::client::conn::http1::{Builder, SendRequest};
+use hyper_util::rt::TokioIo;
+use mqhook_sink::tls::{self, FileError, Identity};
+use rustls::pki_types::ServerName;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpStream, lookup_host},
+    time::{Instant, timeout_at},
+};
+use tokio_rustls::TlsConnector;
+
+use super::{
+    definition::WebhookFields,
+    policy::{AddressPolicy, Forbidden},
+    target::Server,
+};
+
+/// How much of a response is kept, and how much is read to keep the connection.
+const KEPT_BYTES: usize = 512;
+const READ_BYTES: usize = 64 << 10;
+/// The status decides an attempt, so a body that trickles is not waited for.
+const BODY_PATIENCE: Duration = Duration::from_millis(500);
+
+#[derive(Debug)]
+pub enum Failure {
+    Files(FileError),
+    Dns,
+    Forbidden(Forbidden),
+    Connect(io::Error),
+    Tls(io::Error),
+    ConnectTimeout,
+    /// After the request went out.
+    Timeout,
+    Broken(hyper::Error),
+}
+
+pub struct Answer {
+    pub head: response::Parts,
+    pub body_start: Vec<u8>,
+}
+
+/// How to reach a webhook's server.
+pub struct Endpoint {
+    pub server: Server,
+    policy: Arc<AddressPolicy>,
+    ca_file: Option<PathBuf>,
+    identity: Option<(PathBuf, PathBuf)>,
+    tls: OnceLock<TlsConnector>,
+}
+
+pub struct Connection {
+    sender: SendRequest<Full<Bytes>>,
+    /// `None` once the connection has closed.
+    driver: Option<Pin<Box<dyn Future<Output = hyper::Result<()>> + Send>>>,
+}
+
+impl Endpoint {
+    pub fn new(server: Server, fields: &WebhookFields, policy: Arc<AddressPolicy>) -> Self {
+        let identity = fields.client_cert.clone().zip(fields.client_key.clone());
+        Self { server, policy, ca_file: fields.ca_file.clone(), identity, tls: OnceLock::new() }
+    }
+
+    /// What can be checked before the first attempt: the files, and a host that is an address.
+    pub fn check(&self) -> Result<(), String> {
+        if self.ca_file.is_some() || self.identity.is_some() {
+            self.tls().map_err(|error| error.to_string())?;
+        }
+        let address = self.server.host.parse::<IpAddr>().map(|ip| SocketAddr::new(ip, self.server.port));
+        address.map_or(Ok(()), |address| self.policy.check(address).map_err(|cause| format!("url: {cause}")))
+    }
+
+    fn tls(&self) -> Result<&TlsConnector, FileError> {
+        if let Some(connector) = self.tls.get() {
+            return Ok(connector);
+        }
+        let identity = self.identity.as_ref().map(|(cert, key)| Identity { cert, key });
+        let config = tls::client_config(self.ca_file.as_deref(), identity)?;
+        Ok(self.tls.get_or_init(|| Arc::new(config).into()))
+    }
+
+    /// Sends one request, on `kept` if that is still open. `kept` is left with a connection that can be used again.
+    pub async fn send(
+        &self,
+        kept: &mut Option<Connection>,
+        request: impl Fn() -> Request<Full<Bytes>>,
+        deadline: Instant,
+    ) -> Result<Answer, Failure> {
+        if let Some(connection) = kept.take() {
+            match connection.exchange(request(), deadline, kept).await {
+                // The other end had closed it, which is no fault of the endpoint's.
+                Err(Failure::Broken(error)) if !error.is_parse() => {}
+                outcome => return outcome,
+            }
+        }
+        let connection =
+            timeout_at(deadline, Box::pin(self.connect(deadline))).await.map_err(|_| Failure::ConnectTimeout)??;
+        Box::pin(connection.exchange(request(), deadline, kept)).await
+    }
+
+    async fn connect(&self, deadline: Instant) -> Result<Connection, Failure> {
+        let resolved = lookup_host((&*self.server.host, self.server.port)).await.map_err(|_| Failure::Dns)?;
+        let stream = connect_to_first_allowed(resolved.collect(), &self.policy, deadline).await?;
+        stream.set_nodelay(true).map_err(Failure::Connect)?;
+        if !self.server.tls {
+            return Connection::over(stream).await;
+        }
+        let name = ServerName::try_from(self.server.host.clone()).map_err(|_| Failure::Dns)?;
+        Connection::over(self.tls().map_err(Failure::Files)?.connect(name, stream).await.map_err(Failure::Tls)?).await
+    }
+}
+
+/// Connects to the very address that was checked, so a second answer from DNS cannot slip past the policy.
+async fn connect_to_first_allowed(
+    mut addresses: Vec<SocketAddr>,
+    policy: &AddressPolicy,
+    deadline: Instant,
+) -> Result<TcpStream, Failure> {
+    let mut failure = Failure::Dns;
+    addresses
+        .retain(|&address| policy.check(address).map_err(|forbidden| failure = Failure::Forbidden(forbidden)).is_ok());
+    for (index, address) in addresses.iter().enumerate() {
+        // An address that never answers leaves time for the next.
+        let now = Instant::now();
+        let until = if index + 1 < addresses.len() { now + (deadline - now) / 3 } else { deadline };
+        failure = match timeout_at(until, TcpStream::connect(address)).await {
+            Ok(Ok(stream)) => return Ok(stream),
+            Ok(Err(error)) => Failure::Connect(error),
+            Err(_) => Failure::ConnectTimeout,
+        };
+    }
+    Err(failure)
+}
+
+impl Connection {
+    async fn over(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Self, Failure> {
+        // Small devices often compare header names by case.
+        let handshake =
+            Builder::new().title_case_headers(true).max_buf_size(READ_BYTES).handshake(TokioIo::new(stream));
+        let (sender, driver) = handshake.await.map_err(Failure::Broken)?;
+        Ok(Self { sender, driver: Some(Box::pin(driver)) })
+    }
+
+    async fn exchange(
+        mut self,
+        request: Request<Full<Bytes>>,
+        deadline: Instant,
+        kept: &mut Option<Self>,
+    ) -> Result<Answer, Failure> {
+        let Self { sender, driver } = &mut self;
+        let talk = async {
+            let response = timeout_at(deadline, async {
+                sender.ready().await?;
+                sender.send_request(request).await
+            });
+            let (head, mut body) = response.await.map_err(|_| Failure::Timeout)?.map_err(Failure::Broken)?.into_parts();
+            let (mut body_start, mut read) = (Vec::new(), 0);
+            let read_body = async {
+                while read <= READ_BYTES {
+                    let Some(frame) = body.frame().await else { return Some(()) };
+                    let data = frame.ok()?.into_data().unwrap_or_default();
+                    body_start.extend(data.iter().take(KEPT_BYTES.saturating_sub(read)));
+                    read += data.len();
+                }
+                None
+            };
+            let is_whole = timeout_at(Instant::now() + BODY_PATIENCE, read_body).await == Ok(Some(()));
+            Ok((Answer { head, body_start }, is_whole))
+        };
+        let outcome = {
+            let mut talk = pin!(talk);
+            let both = poll_fn(|context| {
+                if let Poll::Ready(outcome) = talk.as_mut().poll(context) {
+                    return Poll::Ready(outcome);
+                }
+                driver.take_if(|driver| driver.as_mut().poll(context).is_ready());
+                talk.as_mut().poll(context)
+            });
+            both.await
+        };
+        let (answer, is_whole) = outcome?;
+        *kept = (is_whole && self.driver.is_some()).then_some(self);
+        Ok(answer)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    /// The addresses stand for what a name resolves to. Only our own listeners are among them.
+    #[tokio::test]
+    async fn the_policy_is_applied_to_each_resolved_address() {
+        let (admin, other) =
+            (TcpListener::bind("127.0.0.1:0").await.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let (admin, other) = (admin.local_addr().unwrap(), other.local_addr().unwrap());
+        let (policy, deadline) = (AddressPolicy { allow: Vec::new(), admin }, Instant::now() + Duration::from_secs(10));
+        let stream = connect_to_first_allowed(vec![admin, other], &policy, deadline).await.unwrap();
+        assert_eq!(stream.peer_addr().unwrap(), other);
+        let refused = connect_to_first_allowed(vec![admin], &policy, deadline).await;
+        assert!(matches!(refused, Err(Failure::Forbidden(Forbidden::AdminPort(_)))));
+    }
+}

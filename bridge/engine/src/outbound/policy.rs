@@ -1,0 +1,114 @@
+//! Which addresses a webhook may reach. It is checked on the resolved address, each time a connection is made.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+
+use ipnet::IpNet;
+
+/// Cloud metadata services outside the link-local range: Alibaba, Azure, Oracle, and AWS and Google over IPv6.
+const METADATA: [IpAddr; 5] = [
+    IpAddr::V4(Ipv4Addr::new(100, 100, 100, 200)),
+    IpAddr::V4(Ipv4Addr::new(168, 63, 129, 16)),
+    IpAddr::V4(Ipv4Addr::new(192, 0, 0, 192)),
+    IpAddr::V6(Ipv6Addr::new(0xfd00, 0xec2, 0, 0, 0, 0, 0, 0x254)),
+    IpAddr::V6(Ipv6Addr::new(0xfd20, 0xce, 0, 0, 0, 0, 0, 0x254)),
+];
+
+#[derive(Clone, Debug)]
+pub struct AddressPolicy {
+    /// If there are any, only these networks may be reached.
+    pub allow: Vec<IpNet>,
+    pub admin: SocketAddr,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Forbidden {
+    #[error("{0} is a link-local, metadata or broadcast address, which webhooks may not reach")]
+    Special(IpAddr),
+    #[error("{0} is mqhook's own admin port, which webhooks may not reach")]
+    AdminPort(SocketAddr),
+    #[error("{0} is not in outbound.allow")]
+    NotListed(IpAddr),
+}
+
+/// The IPv4 address that an IPv6 address stands for, if it is mapped or behind NAT64.
+fn unwrapped(ip: IpAddr) -> IpAddr {
+    match ip {
+        IpAddr::V6(v6) if v6.segments()[..6] == [0x64, 0xff9b, 0, 0, 0, 0] => {
+            Ipv4Addr::from_bits(v6.to_bits() as u32).into()
+        }
+        _ => ip.to_canonical(),
+    }
+}
+
+impl AddressPolicy {
+    pub fn check(&self, address: SocketAddr) -> Result<(), Forbidden> {
+        // Only an address of this machine can be bound. Nothing is sent.
+        self.judge(address, |ip| UdpSocket::bind((ip, 0)).is_ok())
+    }
+
+    fn judge(&self, address: SocketAddr, is_ours: impl Fn(IpAddr) -> bool) -> Result<(), Forbidden> {
+        let (ip, admin) = (unwrapped(address.ip()), self.admin.ip().to_canonical());
+        let special = match ip {
+            IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast(),
+            IpAddr::V6(v6) => v6.is_unicast_link_local(),
+        };
+        // Connecting to 0.0.0.0 reaches this machine.
+        let reaches_admin = || ip == admin || ip.is_unspecified() || (admin.is_unspecified() && is_ours(ip));
+        if special || ip.is_multicast() || METADATA.contains(&ip) {
+            Err(Forbidden::Special(ip))
+        } else if address.port() == self.admin.port() && reaches_admin() {
+            Err(Forbidden::AdminPort(address))
+        } else if !self.allow.is_empty() && !self.allow.iter().any(|network| network.contains(&ip)) {
+            Err(Forbidden::NotListed(ip))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allows(allow: &[&str], admin: &str, address: &str) -> bool {
+        let policy = AddressPolicy {
+            allow: allow.iter().map(|net| net.parse().unwrap()).collect(),
+            admin: admin.parse().unwrap(),
+        };
+        policy.judge(address.parse().unwrap(), |ip| ip.is_loopback() || ip.to_string() == "192.168.1.2").is_ok()
+    }
+
+    #[test]
+    fn the_lan_is_open_and_metadata_is_closed_in_every_spelling() {
+        for address in
+            ["127.0.0.1:80", "[::1]:80", "192.168.1.9:8781", "10.0.0.1:443", "[fd12::1]:80", "203.0.113.5:443"]
+        {
+            assert!(allows(&[], "127.0.0.1:8781", address), "{address}");
+        }
+        for ip in [
+            "169.254.169.254",
+            "[::ffff:169.254.169.254]",
+            "[64:ff9b::a9fe:a9fe]",
+            "[fe80::1]",
+            "[fd00:ec2::254]",
+            "100.100.100.200",
+        ] {
+            assert!(!allows(&["0.0.0.0/0", "::/0"], "127.0.0.1:8781", &format!("{ip}:80")), "{ip}");
+        }
+    }
+
+    #[test]
+    fn the_admin_port_is_closed_on_each_address_that_reaches_it() {
+        for address in ["127.0.0.1:8781", "0.0.0.0:8781", "[::ffff:127.0.0.1]:8781"] {
+            assert!(!allows(&[], "127.0.0.1:8781", address), "{address}");
+        }
+        assert!(!allows(&[], "0.0.0.0:8781", "192.168.1.2:8781"));
+        assert!(allows(&[], "0.0.0.0:8781", "192.168.1.3:8781"));
+    }
+
+    #[test]
+    fn an_allow_list_closes_everything_else() {
+        assert!(allows(&["192.168.1.0/24"], "127.0.0.1:8781", "192.168.1.7:80"));
+        assert!(!allows(&["192.168.1.0/24"], "127.0.0.1:8781", "127.0.0.1:80"));
+    }
+}

@@ -1,0 +1,83 @@
+//! The bodies that well-known services expect. With a preset, `body` is just the text of the message.
+
+use mqhook_core::json::{Object, ObjectWriter};
+use serde::{Deserialize, Serialize};
+
+use super::template::Rendered;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Preset {
+    Ntfy,
+    Discord,
+    Slack,
+    Gotify,
+    #[serde(alias = "homeassistant", alias = "home-assistant")]
+    HomeAssistant,
+}
+
+/// From this size on, ntfy turns a message into an attachment.
+const NTFY_BYTES: usize = 4096;
+const DISCORD_CHARACTERS: usize = 2000;
+/// Slack cuts text off here.
+const SLACK_CHARACTERS: usize = 40_000;
+
+impl Preset {
+    /// The template for a webhook that has no `body`.
+    pub fn default_body(self) -> &'static str {
+        match self {
+            // An automation cannot see headers, so the topic has to be in the body.
+            Self::HomeAssistant => {
+                r#"{% if event and payload.event %}{{ payload }}{% else %}{{ {"topic": topic, "payload": payload} }}{% endif %}"#
+            }
+            _ => {
+                "{% if event and payload.entity_label %}{{ event }}: {{ payload.entity_label }}{% else %}{{ topic }}: {{ payload }}{% endif %}"
+            }
+        }
+    }
+
+    /// Puts text into the service's shape. A JSON object is taken to be in that shape already, and is held to the same
+    /// limits.
+    pub fn shape(self, body: Rendered) -> Rendered {
+        let (field, limit) = match self {
+            Self::Ntfy if body.is_json => return body,
+            Self::Ntfy => {
+                let text = shortened(&String::from_utf8_lossy(&body.bytes), NTFY_BYTES - 1, char::len_utf8);
+                return Rendered { bytes: text.into(), is_json: false };
+            }
+            Self::Discord => ("content", DISCORD_CHARACTERS),
+            Self::Slack => ("text", SLACK_CHARACTERS),
+            Self::Gotify | Self::HomeAssistant => ("message", usize::MAX),
+        };
+        let given = Object::parse(&body.bytes).ok().filter(|_| body.is_json);
+        let text = match &given {
+            Some(given) => given.get(field).and_then(|text| text.text()),
+            // The services refuse an empty message.
+            None if body.bytes.trim_ascii().is_empty() => Some("(empty)".into()),
+            None => Some(String::from_utf8_lossy(&body.bytes)),
+        };
+        let mut bytes = Vec::with_capacity(body.bytes.len() + 64);
+        let mut object = ObjectWriter::new(&mut bytes);
+        text.as_ref().inspect(|text| object.string(field, &shortened(text, limit, char::len_utf16)));
+        let others = given.iter().flat_map(|given| &given.0).filter(|(key, _)| key != field || text.is_none());
+        others.for_each(|(key, value)| object.source(key, value.source()));
+        if self == Self::Discord && given.is_none_or(|given| given.get("allowed_mentions").is_none()) {
+            object.source("allowed_mentions", r#"{"parse":[]}"#);
+        }
+        object.end();
+        Rendered { bytes, is_json: true }
+    }
+}
+
+/// `text`, or its start and an ellipsis, within `limit` as `size` counts.
+pub fn shortened(text: &str, limit: usize, size: fn(char) -> usize) -> String {
+    if text.chars().map(size).sum::<usize>() <= limit {
+        return text.into();
+    }
+    let mut used = size('…');
+    let fits = |c: &char| {
+        used += size(*c);
+        used <= limit
+    };
+    text.chars().take_while(fits).chain(['…']).collect()
+}

@@ -1,0 +1,100 @@
+//! A webhook's URL, split into the server that it names and the part that a template may fill in.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::{HeaderValue, Uri};
+use percent_encoding::percent_decode_str;
+use url::{Host, Position, Url};
+
+use super::{
+    redact::HIDDEN,
+    template::{Place, Scope, Template, syntax},
+};
+
+const MAX_URL: usize = 8 << 10;
+
+/// Where connections go. No template has a say in it.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Server {
+    pub host: String,
+    pub port: u16,
+    pub tls: bool,
+}
+
+pub struct Target {
+    pub server: Server,
+    pub host_header: HeaderValue,
+    /// From the credentials in the URL.
+    pub authorization: Option<HeaderValue>,
+    origin: Url,
+    path: Path,
+}
+
+enum Path {
+    Fixed(Uri),
+    Template(Box<Template>),
+}
+
+impl Target {
+    /// No error quotes the URL, which may hold a secret.
+    pub fn parse(url: &str) -> Result<Self, String> {
+        let url = url.trim();
+        let (origin, path) = url.split_at(syntax::origin_length(url));
+        if origin.contains('{') {
+            return Err("a template may fill in the path and the query, after a /, but not the host".into());
+        }
+        if url.contains(HIDDEN) {
+            return Err(format!("it holds {HIDDEN}, which stands for a hidden part; give the whole URL"));
+        }
+        let origin = Url::parse(origin)
+            .ok()
+            .filter(|origin| ["http", "https"].contains(&origin.scheme()) && origin.path() == "/");
+        let origin = origin.ok_or(
+            "it must start with http:// or https:// and a host; percent-encode special characters in a password",
+        )?;
+        let host = match origin.host() {
+            Some(Host::Ipv6(address)) => address.to_string(),
+            host => host.map(|host| host.to_string()).unwrap_or_default(),
+        };
+        let authorization = (!origin.username().is_empty() || origin.password().is_some()).then(|| {
+            let login = format!("{}:{}", origin.username(), origin.password().unwrap_or_default());
+            format!("Basic {}", STANDARD.encode(Vec::from_iter(percent_decode_str(&login))))
+        });
+        let header = |text: &str| HeaderValue::try_from(text).map_err(|error| error.to_string());
+        Ok(Self {
+            server: Server {
+                host,
+                port: origin.port_or_known_default().unwrap_or(80),
+                tls: origin.scheme() == "https",
+            },
+            host_header: header(&origin[Position::BeforeHost..Position::AfterPort])?,
+            authorization: authorization.as_deref().map(header).transpose()?,
+            path: if Template::has_tags(path) {
+                Path::Template(Template::compile(path, Place::Url)?.into())
+            } else {
+                Path::Fixed(to_uri(&origin, path)?)
+            },
+            origin,
+        })
+    }
+
+    pub fn path<'a>(&self, scope: impl FnOnce() -> &'a Scope) -> Result<Uri, String> {
+        let path = match &self.path {
+            Path::Fixed(uri) => return Ok(uri.clone()),
+            Path::Template(template) => String::from_utf8_lossy(&template.render(scope())?.bytes).into_owned(),
+        };
+        // Escaping is no help here, since servers read %2E%2E the same way.
+        if path.split('?').next().unwrap_or_default().split('/').any(|segment| matches!(segment, "." | "..")) {
+            return Err("a value would be the path segment . or ..".into());
+        }
+        to_uri(&self.origin, &path)
+    }
+}
+
+fn to_uri(origin: &Url, path: &str) -> Result<Uri, String> {
+    let url = Url::parse(&format!("{origin}{}", path.strip_prefix('/').unwrap_or(path)))
+        .map_err(|error| error.to_string())?;
+    let path = Some(&url[Position::BeforePath..Position::AfterQuery]).filter(|path| path.len() <= MAX_URL);
+    path.ok_or(format!("it is over {MAX_URL} bytes"))?
+        .parse()
+        .map_err(|_| "it holds a character that no URL may".into())
+}

@@ -1,0 +1,44 @@
+//! Every error of the API has `error`, for people, and a stable `code`.
+
+use axum::{
+    Json,
+    response::{IntoResponse, Response},
+};
+use http::StatusCode;
+use mqhook_engine::control::Error;
+use serde_json::json;
+
+pub struct ApiError {
+    status: StatusCode,
+    code: &'static str,
+    error: String,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, code: &'static str, error: impl ToString) -> Self {
+        Self { status, code, error: error.to_string() }
+    }
+
+    pub fn invalid(error: impl ToString) -> Self {
+        Error::invalid(error).into()
+    }
+}
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        let (status, code) = match error {
+            Error::Invalid(_) | Error::NoUsers => (StatusCode::BAD_REQUEST, "invalid"),
+            Error::NotFound(_) => (StatusCode::NOT_FOUND, "not_found"),
+            Error::Conflict(_) => (StatusCode::CONFLICT, "conflict"),
+            Error::Declared(..) => (StatusCode::CONFLICT, "read_only"),
+            Error::Store(_) => (StatusCode::SERVICE_UNAVAILABLE, "cannot_store"),
+        };
+        Self::new(status, code, error)
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        (self.status, Json(json!({"error": self.error, "code": self.code}))).into_response()
+    }
+}

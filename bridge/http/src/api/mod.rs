@@ -1,0 +1,98 @@
+//! The admin port. Everything on it but `/healthz` and `/readyz` needs the token.
+
+mod backup;
+mod error;
+mod extract;
+mod routes;
+
+use std::{sync::Arc, time::Duration};
+
+use axum::{
+    Json, Router,
+    extract::{DefaultBodyLimit, Request, State},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::get,
+};
+use http::{
+    HeaderValue, StatusCode,
+    header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS},
+};
+use hyper_util::service::TowerToHyperService;
+use mqhook_engine::Engine;
+use serde_json::json;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_util::sync::CancellationToken;
+
+use self::error::ApiError;
+
+const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
+const MAX_BODY: usize = 4 << 20;
+
+type Shared = State<Arc<Engine>>;
+
+pub struct AdminPort(Router);
+
+impl AdminPort {
+    pub fn new(engine: Arc<Engine>) -> Self {
+        let router = Router::new()
+            .nest("/api/v1", routes::router())
+            .route("/metrics", get(metrics))
+            .fallback(async || {
+                ApiError::new(
+                    StatusCode::NOT_FOUND,
+                    "not_found",
+                    "there is no such route; pushes go to the ingest port",
+                )
+            })
+            .method_not_allowed_fallback(async || {
+                ApiError::new(
+                    StatusCode::METHOD_NOT_ALLOWED,
+                    "method_not_allowed",
+                    "the route does not take this method",
+                )
+            })
+            .layer(middleware::from_fn_with_state(engine.clone(), as_admin))
+            .layer(DefaultBodyLimit::max(MAX_BODY))
+            .route("/healthz", get(async || Json(json!({"status": "ok"}))))
+            .route("/readyz", get(readiness));
+        Self(router.with_state(engine))
+    }
+
+    pub async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, closing: &CancellationToken) {
+        crate::serve_connection(stream, TowerToHyperService::new(self.0.clone()), HEADER_TIMEOUT, closing).await;
+    }
+}
+
+async fn as_admin(State(engine): Shared, request: Request, next: Next) -> Response {
+    let authorization =
+        request.headers().get(AUTHORIZATION).and_then(|value| str::from_utf8(value.as_bytes()).ok()?.split_once(' '));
+    if !authorization
+        .is_some_and(|(kind, token)| kind.eq_ignore_ascii_case("bearer") && engine.is_admin_token(token.trim()))
+    {
+        let error = "send `Authorization: Bearer <token>`, with the token in admin.token in the data directory";
+        return ([(WWW_AUTHENTICATE, "Bearer")], ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", error))
+            .into_response();
+    }
+    // An operation runs to its end even if its client goes away.
+    let failed = |_| {
+        ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "the operation failed; see mqhook's log")
+            .into_response()
+    };
+    let mut response = tokio::spawn(next.run(request)).await.unwrap_or_else(failed);
+    response.headers_mut().extend(
+        [(CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")]
+            .map(|(name, value)| (name, HeaderValue::from_static(value))),
+    );
+    response
+}
+
+async fn readiness(State(engine): Shared) -> impl IntoResponse {
+    let problems = engine.unready();
+    let status = if problems.is_empty() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    (status, Json(json!({"ready": problems.is_empty(), "problems": problems})))
+}
+
+async fn metrics(State(engine): Shared) -> impl IntoResponse {
+    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], engine.metrics())
+}
