@@ -1,0 +1,1 @@
+//! The embedded broker, and one mqhook as the external broker of another.

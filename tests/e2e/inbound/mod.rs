@@ -1,0 +1,1 @@
+//! From pushes to MQTT.

@@ -1,0 +1,1 @@
+//! Receivers that check our signatures in other languages.

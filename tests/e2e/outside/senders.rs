@@ -1,0 +1,1 @@
+//! Pushes signed by the senders' own packages.

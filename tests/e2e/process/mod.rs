@@ -1,0 +1,3 @@
+//! Starting, stopping, crashing, settings and the disk.
+
+mod crash;
