@@ -4,7 +4,7 @@ use crate::{
     batch::{Batch, Unusable},
     envelope::{self, Envelope},
     event,
-    json::{self, Object, ObjectWriter},
+    json::{self, Object, ObjectWriter, Value},
     time::UnixMillis,
     topic,
 };
@@ -13,12 +13,10 @@ use crate::{
 pub enum Push {
     /// A sender checking that it can reach us.
     Ping,
-    Batch(Batch),
+    /// With the id of the kasas event that it was made from, if it was.
+    Batch(Batch, Option<String>),
     /// An event of another mqhook or of a kasas server, and the levels of its topic.
-    Event {
-        topic: String,
-        envelope: Envelope,
-    },
+    Event { topic: String, envelope: Envelope },
 }
 
 impl Push {
@@ -30,7 +28,7 @@ impl Push {
         let text = |key| object.get(key)?.text();
         if object.0.is_empty() || Batch::is_in(&object) {
             let batch = Batch::read(object, source)?;
-            Ok(if batch.accounts.is_empty() { Self::Ping } else { Self::Batch(batch) })
+            Ok(if batch.accounts.is_empty() { Self::Ping } else { Self::Batch(batch, None) })
         } else if let Some(name) = text("event") {
             if name != event::TEST_NAME && event::name_of(&event::topic_of(&name)).is_none() {
                 let cause = "is no notify.*, mutation.* or sync.completed; other bodies need a raw source";
@@ -94,7 +92,7 @@ fn from_kasas(
     let batch = Object::parse(batch.as_bytes()).map_err(|cause| Unusable::new("data", cause))?;
     let mut batch = Batch::read(batch, source)?;
     batch.unknown_fields.clear();
-    Ok(Push::Batch(batch))
+    Ok(Push::Batch(batch, body.get("event_id").and_then(Value::text).map(String::from)))
 }
 
 /// The JSON of an object with the `same` members as `from`, and the `others`.
@@ -140,7 +138,7 @@ mod tests {
                 "date":"1970-01-02T00:00:00Z","labels":{{"tag":"food"}}}}}}"#
             )
         };
-        let Ok(Push::Batch(batch)) = read(&event("created")) else { panic!("no batch") };
+        let Ok(Push::Batch(batch, _)) = read(&event("created")) else { panic!("no batch") };
         assert_eq!(
             String::from_utf8(batch.to_json()).unwrap(),
             r#"{"source":"bank","accounts":[{"external_id":"bank:a1","org":{"id":"bank:org:a1"},"transactions":[{"external_id":"bank:t1","amount":"-1.50","date":86400,"labels":{"tag":"food"}}]}]}"#

@@ -46,12 +46,6 @@ pub struct IngestPort {
     budget: Semaphore,
 }
 
-enum Unread {
-    Refused(Rejection),
-    /// The sender stalled, or its framing broke.
-    Incomplete,
-}
-
 impl IngestPort {
     pub fn new(engine: Arc<Engine>, timeouts: IngestTimeouts) -> Self {
         Self { engine, timeouts, budget: Semaphore::new(BODY_BUDGET) }
@@ -76,13 +70,7 @@ impl IngestPort {
             );
         };
         let ingest = self.engine.inbound.begin(source, &head, from);
-        let outcome = match self.take(&ingest, &head, &mut body).await {
-            Ok(accepted) => Ok(accepted),
-            Err(Unread::Refused(rejection)) => Err(rejection),
-            Err(Unread::Incomplete) => {
-                return respond(StatusCode::REQUEST_TIMEOUT, &json!({"error": "the body did not arrive in time"}));
-            }
-        };
+        let outcome = self.take(&ingest, &head, &mut body).await;
         ingest.record(&outcome);
         match outcome {
             Ok(challenge @ Accepted::Challenge { .. }) => respond(StatusCode::OK, &challenge),
@@ -99,24 +87,25 @@ impl IngestPort {
         }
     }
 
-    async fn take(&self, ingest: &Ingest<'_>, head: &Parts, body: &mut Incoming) -> Result<Accepted, Unread> {
+    async fn take(&self, ingest: &Ingest<'_>, head: &Parts, body: &mut Incoming) -> Result<Accepted, Rejection> {
         let limit = ingest.max_body();
         if body.size_hint().lower() > limit as u64 {
             // Reading would tell a sender that waits for permission to go ahead.
             if !head.headers.contains_key(EXPECT) {
                 discard(body).await;
             }
-            return Err(Unread::Refused(Rejection::TooLarge(limit)));
+            return Err(Rejection::TooLarge(limit));
         }
         // The body of a hopeless push is read like any other, so that the answer's timing gives nothing away.
         let claim = ingest.claim();
-        let read =
-            timeout(self.timeouts.body, self.read(body, limit, claim.is_ok())).await.unwrap_or(Err(Unread::Incomplete));
-        if let Err(Unread::Refused(_)) = read {
+        let read = timeout(self.timeouts.body, self.read(body, limit, claim.is_ok()))
+            .await
+            .unwrap_or(Err(Rejection::Incomplete));
+        if let Err(Rejection::TooLarge(_) | Rejection::CannotStore(_)) = read {
             discard(body).await;
         }
         let (bytes, _share_of_budget) = read?;
-        ingest.accept(claim.map_err(Unread::Refused)?, bytes).await.map_err(Unread::Refused)
+        ingest.accept(claim?, bytes).await
     }
 
     async fn read(
@@ -124,17 +113,17 @@ impl IngestPort {
         body: &mut Incoming,
         limit: usize,
         keep: bool,
-    ) -> Result<(Bytes, Option<SemaphorePermit<'_>>), Unread> {
+    ) -> Result<(Bytes, Option<SemaphorePermit<'_>>), Rejection> {
         let (mut bytes, mut length, mut share) = (BytesMut::new(), 0, None::<SemaphorePermit>);
         while let Some(frame) = body.frame().await {
-            let piece = frame.map_err(|_| Unread::Incomplete)?.into_data().unwrap_or_default();
+            let piece = frame.map_err(|_| Rejection::Incomplete)?.into_data().unwrap_or_default();
             length += piece.len();
             if length > limit {
-                return Err(Unread::Refused(Rejection::TooLarge(limit)));
+                return Err(Rejection::TooLarge(limit));
             }
             if keep && length > SMALL_BODY {
                 let more = self.budget.try_acquire_many(piece.len() as u32);
-                let more = more.map_err(|_| Unread::Refused(Rejection::CannotStore(RETRY_WHEN_BUSY)))?;
+                let more = more.map_err(|_| Rejection::CannotStore(RETRY_WHEN_BUSY))?;
                 match &mut share {
                     Some(share) => share.merge(more),
                     None => share = Some(more),
@@ -165,6 +154,7 @@ fn refusal(rejection: Rejection) -> Response<Full<Bytes>> {
         Rejection::Unauthorized(_) => return respond(StatusCode::UNAUTHORIZED, &json!({"error": "unauthorized"})),
         Rejection::Method => (StatusCode::METHOD_NOT_ALLOWED, Some((ALLOW, HeaderValue::from_static("POST, PUT")))),
         Rejection::TooLarge(_) => (StatusCode::PAYLOAD_TOO_LARGE, None),
+        Rejection::Incomplete => (StatusCode::REQUEST_TIMEOUT, None),
         Rejection::Unusable(_) => (StatusCode::BAD_REQUEST, None),
         Rejection::RateLimited(wait) | Rejection::CannotStore(wait) => (
             StatusCode::SERVICE_UNAVAILABLE,

@@ -96,6 +96,10 @@ impl Batch {
         Ok(Self { head, accounts, unknown_fields: reader.unknown_fields })
     }
 
+    pub fn fingerprint(&self) -> Fingerprint {
+        Fingerprint::of(&self.to_json())
+    }
+
     /// The batch as it is republished, with the transactions that are left in it.
     pub fn to_json(&self) -> Vec<u8> {
         let mut out = Vec::with_capacity(512);

@@ -249,6 +249,11 @@ impl<'a> Claim<'a> {
         self.signature.as_ref().and_then(|signature| locate(signature.id, &signature.formula.id_field, body))
     }
 
+    /// As [`Self::id`], without parsing the body.
+    pub fn id_in_header(&self) -> Option<&'a str> {
+        self.signature.as_ref()?.id
+    }
+
     pub fn event_type(&self, body: &'a [u8]) -> Option<Cow<'a, str>> {
         self.signature.as_ref().and_then(|signature| locate(signature.event_type, &signature.formula.event_field, body))
     }

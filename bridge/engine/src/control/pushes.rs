@@ -94,7 +94,10 @@ impl Engine {
 
     /// Publishes stored pushes again, oldest first, as they were published the first time.
     pub async fn replay_pushes(&self, name: &str, PushReplay { id, since }: PushReplay) -> Result<Replayed> {
-        let queue = self.inlet(name)?.outbox.queue.clone();
+        let inlet = self.inlet(name)?;
+        // A subscriber has a push a moment before the store knows it as published.
+        inlet.is_emptied_soon().await;
+        let queue = inlet.outbox.queue.clone();
         let (source, notices) = (queue.id(), self.notices.queue.id());
         let unknown = || {
             Error::NotFound(format!("no such push is stored and published; `mqhook source pushes {name}` lists them"))

@@ -168,7 +168,7 @@ impl Engine {
                 "the source {BUILT_IN} always exists; rotate its secret to lock its senders out"
             )));
         }
-        if !force && tokio::time::timeout(std::time::Duration::from_secs(1), inlet.outbox.emptied()).await.is_err() {
+        if !force && !inlet.is_emptied_soon().await {
             return Err(Error::Conflict(format!(
                 "the source {name} holds pushes that the broker has not accepted; wait, or discard them with --force (?force=true)"
             )));

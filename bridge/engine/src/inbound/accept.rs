@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use bytes::Bytes;
 use mqhook_core::{
-    batch::Batch,
+    batch::{Account, Batch},
     message::Message,
     revision::{Fingerprint, Novelty, Sighting},
     time::UnixMillis,
@@ -21,6 +21,7 @@ use crate::outbox::{self, Intake};
 const ACCOUNTS: &str = "account";
 const BARE_ACCOUNTS: &str = "bare account";
 const PUSHES: &str = "push";
+const BATCHES: &str = "batch";
 
 /// What a batch held.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -92,13 +93,34 @@ impl Arrival {
         Ok(Accepted::Message { duplicate, left_out })
     }
 
+    /// Whether the push says something new of the account itself, such as a changed balance.
+    fn is_news(&self, txn: &mut Txn, account: &Account) -> Result<bool> {
+        let mention = |txn: &mut Txn| self.sight(txn, BARE_ACCOUNTS, &account.id, Fingerprint::default());
+        if account.bare {
+            return Ok(mention(txn)? == Novelty::New);
+        }
+        let novelty = self.sight(txn, ACCOUNTS, &account.id, account.fingerprint)?;
+        if novelty == Novelty::New {
+            // So that a later push that gives only its id is no news.
+            mention(txn)?;
+        }
+        Ok(novelty != Novelty::Duplicate)
+    }
+
     /// Publishes what is new or changed in a batch, and then `sync.completed`, which is also the row of the sync log.
-    pub fn store_batch(self, txn: &mut Txn, mut batch: Batch) -> Result<Accepted> {
+    ///
+    /// `id` is the sender's id for the push. A retry is signed afresh, so only that tells it from a change back.
+    pub fn store_batch(self, txn: &mut Txn, mut batch: Batch, id: Option<&str>) -> Result<Accepted> {
+        // The content counts too, so that a script that always sends the same id loses nothing.
+        let novelty = id.map(|id| self.sight(txn, BATCHES, id, batch.fingerprint())).transpose()?;
+        let is_retry = novelty == Some(Novelty::Duplicate);
         let (mut counts, mut has_news) = (Counts { accounts: batch.accounts.len() as u64, ..Counts::default() }, false);
         for account in &mut batch.accounts {
-            // A changed balance is news even when no transaction is.
-            let scope = if account.bare { BARE_ACCOUNTS } else { ACCOUNTS };
-            has_news |= self.sight(txn, scope, &account.id, account.fingerprint)? != Novelty::Duplicate;
+            if is_retry {
+                counts.duplicate_transactions += account.transactions.len() as u64;
+                continue;
+            }
+            has_news |= self.is_news(txn, account)?;
             for transaction in std::mem::take(&mut account.transactions) {
                 let novelty = self.sight(txn, &account.id, &transaction.id, transaction.fingerprint)?;
                 match novelty {

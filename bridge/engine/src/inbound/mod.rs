@@ -62,6 +62,8 @@ pub enum Rejection {
     Method,
     #[error("the body is over the limit of {0} bytes")]
     TooLarge(usize),
+    #[error("the body broke off, or did not arrive in time")]
+    Incomplete,
     #[error("{0}")]
     Unusable(String),
     #[error("the source is over its rate_limit")]
@@ -76,6 +78,7 @@ impl Rejection {
             Self::Unauthorized(refusal) => refusal.code(),
             Self::Method => "method_not_allowed",
             Self::TooLarge(_) => "too_large",
+            Self::Incomplete => "incomplete",
             Self::Unusable(_) => "unusable",
             Self::RateLimited(_) => "rate_limited",
             Self::CannotStore(_) => "cannot_store",
@@ -128,6 +131,11 @@ pub struct Inlet {
 impl Inlet {
     pub fn source(&self) -> Arc<Source> {
         self.source.read().clone()
+    }
+
+    /// Gives the broker a moment to take what waits for it.
+    pub async fn is_emptied_soon(&self) -> bool {
+        tokio::time::timeout(Duration::from_secs(1), self.outbox.emptied()).await.is_ok()
     }
 
     pub fn last_accepted(&self) -> Option<UnixMillis> {
@@ -257,7 +265,10 @@ impl Ingest<'_> {
                 Push::Ping => {
                     return Ok(Accepted::Batch { counts: Counts::default(), unknown_fields: Default::default() });
                 }
-                Push::Batch(batch) => Box::new(move |txn| arrival.store_batch(txn, batch)),
+                Push::Batch(batch, id) => {
+                    let id = id.or_else(|| claim.id_in_header().map(String::from));
+                    Box::new(move |txn| arrival.store_batch(txn, batch, id.as_deref()))
+                }
                 Push::Event { topic, envelope } => Box::new(move |txn| {
                     arrival.store_message(
                         txn,
