@@ -1,0 +1,29 @@
+"""Prints, as JSON, the headers that a vendor's own package signs a body with.
+
+Usage: sign_push.py stripe|slack|svix SECRET BODY
+"""
+
+import json
+import sys
+from datetime import datetime, timezone
+
+vendor, secret, body = sys.argv[1:]
+now = datetime.now(timezone.utc)
+seconds = str(int(now.timestamp()))
+
+if vendor == "stripe":
+    from stripe import WebhookSignature
+
+    headers = {"Stripe-Signature": WebhookSignature.generate_signature_header(body, secret)}
+elif vendor == "slack":
+    from slack_sdk.signature import SignatureVerifier
+
+    signature = SignatureVerifier(secret).generate_signature(timestamp=seconds, body=body)
+    headers = {"X-Slack-Request-Timestamp": seconds, "X-Slack-Signature": signature}
+else:
+    from svix.webhooks import Webhook
+
+    signature = Webhook(secret).sign("msg_1", now, body)
+    headers = {"svix-id": "msg_1", "svix-timestamp": seconds, "svix-signature": signature}
+
+print(json.dumps(headers))
