@@ -7,7 +7,7 @@ use super::{
     sender::SECRET,
     site::{Site, counts, jar},
 };
-use crate::harness::{Mqtt, kasas_headers, unix_now};
+use crate::harness::{Mqtt, Receiver, kasas_headers, unix_now};
 
 fn costing(amount: &str) -> Value {
     jar(json!([{"external_id": "t1", "amount": amount}]))
@@ -45,6 +45,18 @@ async fn a_batch_comes_out_in_its_own_shape_with_prefixed_ids_and_then_sync_comp
 }
 
 #[tokio::test]
+async fn a_webhook_hears_of_each_batch_even_of_one_with_nothing_new() {
+    let (site, receiver) = (Site::start().await, Receiver::start().await);
+    let webhook = json!({"name": "synced", "url": receiver.url("/"), "events": ["sync.completed"], "ordered": true});
+    site.mqhook.create_webhook(webhook).await;
+    for _ in 0..2 {
+        site.import(&costing("1")).await;
+    }
+    let requests = receiver.wait_for(2).await;
+    assert_eq!([0, 1].map(|index| requests[index].json()["context"]["new_transactions"].take()), [1, 0]);
+}
+
+#[tokio::test]
 async fn what_scripts_type_gives_the_clean_batch_and_a_misspelt_field_is_named() {
     let mut site = Site::start().await;
     let typed = "\u{FEFF}{\"Accounts\":[{\"Name\":\" Coin  Jar! \",\"currency\":null,\"Transactions\":[
@@ -69,6 +81,7 @@ async fn an_unusable_batch_gets_a_400_that_names_the_field_and_none_of_it_is_sto
         (with(json!({"amount": "abc"})), r#"accounts[0].transactions[1].amount is "abc""#),
         (with(json!({"date": "03/04/2026"})), r#"accounts[0].transactions[1].date is "03/04/2026""#),
         (with(json!({"date": 1789990000000_u64})), "milliseconds"),
+        (with(json!({"date": 46085})), "spreadsheet"),
         (with(json!({"external_id": "good", "memo": "other"})), "accounts[0].transactions[1].external_id"),
         (r#"{"accounts":[{"name":"!!"}]}"#.into(), "accounts[0] needs an external_id"),
         (r#"{"hello":1}"#.into(), "raw source"),

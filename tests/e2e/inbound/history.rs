@@ -2,7 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::site::{Site, jar};
+use super::{
+    sender::{SECRET, signed},
+    site::{Site, jar},
+};
+use crate::harness::{Mqhook, free_address};
 
 #[tokio::test]
 async fn the_sync_log_has_a_row_for_each_batch_newest_first_in_pages_and_survives_kill_9() {
@@ -70,4 +74,18 @@ async fn a_source_that_is_deleted_and_made_again_remembers_nothing() {
         site.mqhook.api("DELETE", "/sources/pay", Value::Null).await.expect(204);
         site.push("pay", "stripe", &[], "{}").await.expect(401);
     }
+}
+
+#[tokio::test]
+async fn a_push_that_waits_for_the_broker_survives_kill_9_and_only_force_deletes_it() {
+    let mut mqhook = Mqhook::new(&format!("broker.url = 'mqtt://{}'", free_address()));
+    mqhook.serve().await;
+    mqhook.api("POST", "/sources", json!({"name": "any", "secret": SECRET})).await.expect(201);
+    mqhook.push("any", &signed("kasas", b"1", &[]), b"1").await.expect(202);
+    mqhook.kill().await;
+    mqhook.serve().await;
+    assert_eq!(mqhook.get("/sources/any/pushes").await["items"][0]["published"], false);
+    assert!(mqhook.cli(&["source", "delete", "any"]).await.failure().contains("--force"));
+    mqhook.cli(&["source", "delete", "any", "--force"]).await.text();
+    mqhook.api("GET", "/sources/any", Value::Null).await.expect(404);
 }

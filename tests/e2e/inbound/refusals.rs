@@ -54,6 +54,18 @@ async fn every_cause_gets_the_same_401_and_only_the_admin_learns_which() {
 }
 
 #[tokio::test]
+async fn a_get_without_the_token_does_not_tell_which_sources_exist() {
+    let site = Site::start().await;
+    site.create(json!({"name": "button", "scheme": "token", "allow_get": true})).await;
+    site.create(json!({"name": "arr", "scheme": "token"})).await;
+    for source in ["nobody", "webhook", "button", "arr"] {
+        let path = format!("/api/v1/sources/{source}/ingest");
+        Http::once(site.mqhook.ingest, "GET", &path, &signed("kasas", b"", &[]), b"").await.expect(401);
+    }
+    assert_eq!(site.last_refusal("webhook").await["reason"], "method_not_allowed");
+}
+
+#[tokio::test]
 async fn a_push_299_seconds_off_is_accepted_and_one_301_seconds_off_is_blamed_on_the_clock() {
     let site = Site::start().await;
     for (skew, status) in [(-299, 202), (299, 202), (-301, 401), (301, 401)] {

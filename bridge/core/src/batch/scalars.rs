@@ -1,5 +1,7 @@
 //! Amounts and dates as people's scripts write them. What could mean two things is refused.
 
+use std::ops::RangeInclusive;
+
 use jiff::civil::Date;
 
 use crate::time::parse_instant;
@@ -29,6 +31,8 @@ pub fn amount(text: &str) -> Result<String, &'static str> {
 pub fn date(text: &str) -> Result<i64, &'static str> {
     /// As seconds this is the year 5138, and as milliseconds 1973.
     const TOO_LATE: u64 = 100_000_000_000;
+    /// As a spreadsheet counts days these are the years 2000 to 2099, and as seconds some hours of 1 January 1970.
+    const SPREADSHEET_DAYS: RangeInclusive<i64> = 36_526..=73_050;
     const FORMS: &str = "which is not Unix seconds, YYYY-MM-DD, or RFC 3339 with an offset (2026-03-04T10:00:00Z)";
 
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
@@ -37,6 +41,8 @@ pub fn date(text: &str) -> Result<i64, &'static str> {
     };
     if seconds.unsigned_abs() >= TOO_LATE {
         Err("which looks like milliseconds; send Unix seconds")
+    } else if SPREADSHEET_DAYS.contains(&seconds) {
+        Err("which looks like a spreadsheet's day number; write a day as YYYY-MM-DD")
     } else if whole.len() == "YYYYMMDD".len()
         && whole.parse::<Date>().is_ok_and(|day| (1900..2200).contains(&day.year()))
     {

@@ -33,6 +33,8 @@ pub enum Refusal {
     UnknownSource,
     #[error("the source has no secret yet; give it one with `mqhook source rotate`")]
     NoSecret,
+    #[error("the request is a GET, which needs a token source with allow_get")]
+    Get,
     #[error("the request has no {0}")]
     Missing(String),
     #[error("the timestamp cannot be read")]
@@ -48,6 +50,7 @@ impl Refusal {
         match self {
             Self::UnknownSource => "unknown_source",
             Self::NoSecret => "no_secret",
+            Self::Get => "method_not_allowed",
             Self::Missing(_) => "missing_header",
             Self::UnreadableTimestamp => "bad_timestamp",
             Self::ClockSkew(_) => "clock_skew",

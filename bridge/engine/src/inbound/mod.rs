@@ -218,13 +218,16 @@ impl Ingest<'_> {
 
     /// Checks what can be checked without the body. If this fails, the body is not worth keeping.
     pub fn claim(&self) -> Result<Claim<'_>, Rejection> {
-        let allows_get = self.source().is_ok_and(|source| source.stored.fields.allow_get);
+        let claim = || self.source()?.verifier.claim(&self.request, self.now);
         match self.request.0.method {
-            Method::POST | Method::PUT => {}
-            Method::GET if allows_get => {}
-            _ => return Err(Rejection::Method),
+            Method::POST | Method::PUT => Ok(claim()?),
+            // Only a sender that has the token learns whether the source takes a GET, or exists at all.
+            Method::GET => match &self.source()?.stored.fields {
+                fields if fields.scheme != Scheme::Preset(Preset::Token) => Err(Refusal::Get.into()),
+                fields => Some(claim()?).filter(|_| fields.allow_get).ok_or(Rejection::Method),
+            },
+            _ => Err(Rejection::Method),
         }
-        Ok(self.source()?.verifier.claim(&self.request, self.now)?)
     }
 
     /// Verifies and stores the push.
