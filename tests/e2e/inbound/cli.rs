@@ -43,7 +43,9 @@ async fn a_source_is_created_shown_with_its_refusals_changed_and_deleted() {
     site.push("code", "github", &[], "12345").await.expect(202);
     cli(r#"source update code --scheme {"signature_header":"X-Grafana-Alerting-Signature"}"#).await.text();
     site.push("code", "grafana", &[], "1").await.expect(202);
-    assert!(cli("source list").await.text().contains("/api/v1/sources/code/ingest"));
+    let listed = cli("source list").await.text();
+    assert!(listed.contains("/api/v1/sources/code/ingest") && listed.contains("custom"), "{listed}");
+    assert_eq!(cli("source list --json").await.json()["items"][0]["scheme"]["signed"], "{body}");
 
     cli("source delete code --force").await.text();
     assert_eq!(cli("source list --json").await.json()["items"].as_array().unwrap().len(), 1);

@@ -158,7 +158,13 @@ impl Command {
                     ("PATH", "ingest_path"),
                     ("SCHEME", "scheme"),
                 ];
-                output.list(&api.get("/sources").await?, &columns, "There are no sources.")
+                let mut page = api.get("/sources").await?;
+                // A table of parameters is wider than a terminal, and `show` has it.
+                let sources = page["items"].as_array_mut().into_iter().flatten();
+                for source in sources.filter(|source| !output.json && source["scheme"].is_object()) {
+                    source["scheme"] = "custom".into();
+                }
+                output.list(&page, &columns, "There are no sources.")
             }
             Self::Show(Which { name }) => {
                 let source = api.get(&path(&name, "")).await?;
