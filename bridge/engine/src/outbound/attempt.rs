@@ -38,11 +38,7 @@ impl Webhook {
             }
         };
         let status = head.status.as_u16();
-        let response = (!body_start.is_empty()).then(|| {
-            // Error pages like to quote the path, which may be a secret.
-            let path = prepared.path.to_string();
-            String::from_utf8_lossy(&body_start).replace(&path, &redact::url(&path, false))
-        });
+        let response = (!body_start.is_empty()).then(|| self.hidden.scrub(&String::from_utf8_lossy(&body_start)));
         let attempt = Attempt { at, duration_ms, status: Some(status), response, error: None };
         if head.status.is_success() || self.fields().success.contains(&status) {
             return (attempt, Verdict::Success);
@@ -50,7 +46,7 @@ impl Webhook {
         let hint = match (status, head.headers.get(LOCATION)) {
             (300..=399, Some(location)) => format!(
                 ", a redirect to {:.200}; redirects are not followed, so use that URL, or list {status} in `success`",
-                redact::url(&String::from_utf8_lossy(location.as_bytes()), false)
+                self.hidden.scrub(&redact::url(&String::from_utf8_lossy(location.as_bytes()), false))
             ),
             (401 | 403, _) => {
                 "; check the secret that it verifies with, and any credentials in the URL or headers".into()

@@ -3,7 +3,7 @@
 use mqhook_core::json::{Object, ObjectWriter};
 use serde::{Deserialize, Serialize};
 
-use super::template::Rendered;
+use super::template::{Place, Rendered};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -36,20 +36,22 @@ impl Preset {
         }
     }
 
-    /// Puts text into the service's shape. A JSON object is taken to be in that shape already, and is held to the same
-    /// limits.
-    pub fn shape(self, body: Rendered) -> Rendered {
-        let (field, limit) = match self {
-            Self::Ntfy if body.is_json => return body,
-            Self::Ntfy => {
+    /// Puts text into the service's shape. An object that the template spells out is taken to be in that shape already,
+    /// and is held to the same limits. One that a payload supplies is only text, or it could choose whom to ping.
+    pub fn shape(self, body: Rendered, place: Place) -> Rendered {
+        let is_shaped = place == Place::Json || (self == Self::HomeAssistant && body.is_json);
+        let given = is_shaped.then(|| Object::parse(&body.bytes).ok()).flatten();
+        let (field, limit, size): (_, _, fn(char) -> usize) = match self {
+            Self::Ntfy if given.is_none() => {
                 let text = shortened(&String::from_utf8_lossy(&body.bytes), NTFY_BYTES - 1, char::len_utf8);
                 return Rendered { bytes: text.into(), is_json: false };
             }
-            Self::Discord => ("content", DISCORD_CHARACTERS),
-            Self::Slack => ("text", SLACK_CHARACTERS),
-            Self::Gotify | Self::HomeAssistant => ("message", usize::MAX),
+            Self::HomeAssistant if given.is_some() => return body,
+            Self::Ntfy => ("message", NTFY_BYTES - 1, char::len_utf8),
+            Self::Discord => ("content", DISCORD_CHARACTERS, char::len_utf16),
+            Self::Slack => ("text", SLACK_CHARACTERS, char::len_utf16),
+            Self::Gotify | Self::HomeAssistant => ("message", usize::MAX, char::len_utf8),
         };
-        let given = Object::parse(&body.bytes).ok().filter(|_| body.is_json);
         let text = match &given {
             Some(given) => given.get(field).and_then(|text| text.text()),
             // The services refuse an empty message.
@@ -58,7 +60,7 @@ impl Preset {
         };
         let mut bytes = Vec::with_capacity(body.bytes.len() + 64);
         let mut object = ObjectWriter::new(&mut bytes);
-        text.as_ref().inspect(|text| object.string(field, &shortened(text, limit, char::len_utf16)));
+        text.as_ref().inspect(|text| object.string(field, &shortened(text, limit, size)));
         let others = given.iter().flat_map(|given| &given.0).filter(|(key, _)| key != field || text.is_none());
         others.for_each(|(key, value)| object.source(key, value.source()));
         if self == Self::Discord && given.is_none_or(|given| given.get("allowed_mentions").is_none()) {

@@ -4,7 +4,10 @@
 
 use mqhook_core::message::Message;
 
-use super::template::{Null, Place, Scope, Template, syntax};
+use super::{
+    definition::WebhookFields,
+    template::{Null, Place, Scope, Template, syntax},
+};
 
 pub const HIDDEN: &str = "***";
 
@@ -58,6 +61,32 @@ pub fn filled_in(shown: &str, message: &Message) -> String {
     let rendered =
         Template::compile(shown, Place::Url).and_then(|template| template.render(&Scope::new(message, Null::None)));
     rendered.map_or_else(|_| shown.into(), |rendered| String::from_utf8_lossy(&rendered.bytes).into_owned())
+}
+
+/// The parts of a webhook that a listing hides. Answers repeat them: ntfy names the topic, and error pages the path.
+pub struct Hidden(Vec<String>);
+
+impl Hidden {
+    /// Shorter parts would be found in ordinary text, and keep nothing secret.
+    const SHORTEST: usize = 5;
+
+    pub fn of(fields: &WebhookFields) -> Self {
+        fn parts(url: &str) -> impl Iterator<Item = &str> {
+            url.split(['/', '?', '&', '=', '#', '@', ':', '{', '}', ' '])
+        }
+        let shown = fields.redacted();
+        let in_url = parts(fields.url.trim()).filter(|part| parts(&shown.url).all(|shown| shown != *part));
+        let in_headers = fields.headers.iter().filter(|(name, value)| header(name, &value.0) == HIDDEN);
+        // The last word, as in `Bearer <token>`.
+        let all = in_url.chain(in_headers.filter_map(|(_, value)| value.0.split_whitespace().next_back()));
+        let mut hidden: Vec<_> = all.filter(|part| part.len() >= Self::SHORTEST).map(String::from).collect();
+        hidden.sort_by_key(|part| std::cmp::Reverse(part.len()));
+        Self(hidden)
+    }
+
+    pub fn scrub(&self, text: &str) -> String {
+        self.0.iter().fold(text.to_owned(), |text, part| text.replace(part, HIDDEN))
+    }
 }
 
 /// Such as `hook`, `v1` or `events.php`.

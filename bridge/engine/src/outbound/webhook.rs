@@ -40,6 +40,7 @@ pub struct Webhook {
     pub filters: Option<Filters>,
     pub endpoint: Endpoint,
     pub target: Target,
+    pub hidden: redact::Hidden,
     key: Key,
     previous_key: Option<(Key, UnixMillis)>,
     fixed_headers: HeaderMap,
@@ -112,6 +113,7 @@ impl Webhook {
             filters: Filters::compile(fields)?,
             endpoint: Endpoint::new(target.server.clone(), fields, policy),
             target,
+            hidden: redact::Hidden::of(fields),
             key: key(&secrets.current)?,
             previous_key: secrets.previous.as_ref().and_then(|(secret, until)| Some((key(secret).ok()?, *until))),
             fixed_headers,
@@ -142,7 +144,7 @@ impl Webhook {
             Some(template) => {
                 let rendered = template.render(&scope).map_err(|cause| failed("body", cause))?;
                 let shaped = match fields.preset {
-                    Some(preset) => preset.shape(rendered),
+                    Some(preset) => preset.shape(rendered, template.place),
                     None => rendered,
                 };
                 (shaped.bytes.into(), if shaped.is_json { JSON } else { TEXT })
@@ -178,7 +180,7 @@ impl Webhook {
         if self.fields().method != Method::Get {
             headers.entry(CONTENT_TYPE).or_insert_with(|| content_type.clone());
         }
-        headers.extend(rendered.iter().cloned());
+        rendered.iter().for_each(|(name, value)| _ = headers.insert(name, value.clone()));
         let previous = self.previous_key.as_ref().filter(|(_, until)| now < *until).map(|(key, _)| key);
         let signable = Signable { id, event, unix_seconds: now.seconds(), body };
         self.fields().scheme.sign(&self.key, previous, &signable, |name, value| {

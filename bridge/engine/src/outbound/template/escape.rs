@@ -88,8 +88,7 @@ impl Escaper {
 
     fn value(&mut self, text: &str, printed: Printed) {
         self.is_one_value = self.output.trim_ascii().is_empty() && matches!(printed, Printed::Json | Printed::Safe);
-        let entities = || text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-        let slack_text = self.for_slack.then(entities);
+        let slack_text = self.for_slack.then(|| without_mentions(text, printed));
         let text = slack_text.as_deref().unwrap_or(text);
         match (self.place, printed) {
             (Place::Json, _) if self.in_string => {
@@ -104,10 +103,31 @@ impl Escaper {
             (Place::Text | Place::Json, _) | (_, Printed::Safe) => self.output.extend_from_slice(text.as_bytes()),
             (Place::Url, _) => self.output.extend(percent_encode(text.as_bytes(), URL_VALUE).flat_map(str::bytes)),
             (Place::Markup, _) => {
-                self.output.extend_from_slice(entities().replace('"', "&quot;").replace('\'', "&#39;").as_bytes())
+                self.output.extend_from_slice(entities(text).replace('"', "&quot;").replace('\'', "&#39;").as_bytes())
             }
         }
     }
+}
+
+fn entities(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+}
+
+/// Slack pings for `<!channel>`, and within blocks also for a plain `@channel`, which a zero-width space breaks.
+fn without_mentions(text: &str, printed: Printed) -> String {
+    // JSON can spell any character as an escape, and its canonical form does not.
+    let mut canonical = Vec::new();
+    let is_respelled = printed != Printed::Text
+        && text.contains("\\u")
+        && json::Value::parse(text.as_bytes()).is_ok_and(|value| value.write_canonical(&mut canonical).is_ok());
+    let text = entities(str::from_utf8(&canonical).ok().filter(|_| is_respelled).unwrap_or(text));
+    let is_broadcast = |rest: &str| {
+        let starts_with = |word: &&str| rest.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word));
+        ["channel", "everyone", "group", "here"].iter().any(starts_with)
+    };
+    let mut parts = text.split('@');
+    let first = parts.next().unwrap_or_default().to_owned();
+    parts.fold(first, |text, rest| text + if is_broadcast(rest) { "@\u{200B}" } else { "@" } + rest)
 }
 
 impl io::Write for Escaper {

@@ -22,8 +22,8 @@ pub const VARIABLES: [&str; 4] = ["payload", "topic", "segments", "event"];
 
 thread_local! {
     /// The source text of the current message's fractions. A Jinja number must be a float to be compared, and a float
-    /// forgets that it was `1.50`.
-    static DIGITS: RefCell<HashMap<u64, Box<str>>> = RefCell::default();
+    /// forgets that it was `1.50`. Of equal numbers, the one that was last looked up is here.
+    static DIGITS: RefCell<HashMap<u64, Bytes>> = RefCell::default();
 }
 
 /// What JSON's null becomes.
@@ -72,6 +72,10 @@ impl Object for Variables {
     }
 }
 
+fn note_digits(number: f64, source: Bytes) {
+    DIGITS.with_borrow_mut(|digits| digits.insert(number.to_bits(), source));
+}
+
 /// `value` lies within `document`.
 fn from_json(value: json::Value, document: &Bytes, null: Null, depth: usize) -> Value {
     let source = value.source();
@@ -84,7 +88,7 @@ fn from_json(value: json::Value, document: &Bytes, null: Null, depth: usize) -> 
             source.parse::<i64>().map(Value::from).or_else(|_| source.parse::<i128>().map(Value::from)).unwrap_or_else(
                 |_| {
                     let number: f64 = source.parse().unwrap_or(f64::NAN);
-                    DIGITS.with_borrow_mut(|digits| drop(digits.insert(number.to_bits(), source.into())));
+                    note_digits(number, document.slice_ref(source.as_bytes()));
                     Value::from(number)
                 },
             )
@@ -105,20 +109,41 @@ struct Node {
     is_list: bool,
     null: Null,
     depth: usize,
-    /// With their keys, unless it is a list.
-    members: OnceLock<Vec<(Value, Value)>>,
+    members: OnceLock<Vec<Member>>,
+}
+
+#[derive(Debug)]
+struct Member {
+    /// Undefined in a list.
+    key: Value,
+    value: Value,
+    /// The source text of a fraction.
+    digits: Option<Bytes>,
+}
+
+impl Member {
+    fn look_up(&self) -> Value {
+        if let Some(digits) = &self.digits {
+            note_digits(f64::try_from(self.value.clone()).unwrap_or(f64::NAN), digits.clone());
+        }
+        self.value.clone()
+    }
 }
 
 impl Node {
-    fn members(&self) -> &[(Value, Value)] {
+    fn members(&self) -> &[Member] {
         self.members.get_or_init(|| {
-            let convert = |value| from_json(value, &self.source, self.null, self.depth + 1);
+            let member = |key, source: json::Value| {
+                let value = from_json(source, &self.source, self.null, self.depth + 1);
+                let is_fraction = value.is_number() && !value.is_integer();
+                Member { key, value, digits: is_fraction.then(|| self.source.slice_ref(source.source().as_bytes())) }
+            };
             if self.is_list {
                 let items = json::Value::parse(&self.source).ok().and_then(json::Value::array).unwrap_or_default();
-                items.into_iter().map(|item| (Value::UNDEFINED, convert(item))).collect()
+                items.into_iter().map(|item| member(Value::UNDEFINED, item)).collect()
             } else {
                 let json::Object(members) = json::Object::parse(&self.source).unwrap_or_default();
-                members.into_iter().map(|(key, value)| (Value::from(&*key), convert(value))).collect()
+                members.into_iter().map(|(key, value)| member(Value::from(&*key), value)).collect()
             }
         })
     }
@@ -131,14 +156,14 @@ impl Object for Node {
 
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
         if self.is_list {
-            Some(self.members().get(key.as_usize()?)?.1.clone())
+            Some(self.members().get(key.as_usize()?)?.look_up())
         } else {
             self.get_value_by_str(key.as_str()?)
         }
     }
 
     fn get_value_by_str(self: &Arc<Self>, key: &str) -> Option<Value> {
-        self.members().iter().rfind(|(name, _)| name.as_str() == Some(key)).map(|(_, value)| value.clone())
+        self.members().iter().rfind(|member| member.key.as_str() == Some(key)).map(Member::look_up)
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
@@ -146,7 +171,9 @@ impl Object for Node {
         if self.is_list {
             Enumerator::Seq(members.len())
         } else {
-            Enumerator::RevKeyValueIter(Box::new(Vec::from(members).into_iter()))
+            let node = self.clone();
+            let pair = move |index: usize| (node.members()[index].key.clone(), node.members()[index].look_up());
+            Enumerator::RevKeyValueIter(Box::new((0..members.len()).map(pair)))
         }
     }
 
@@ -172,8 +199,8 @@ fn write_json(value: &Value, out: &mut Vec<u8>, depth: usize) {
         ValueKind::Number if value.is_integer() => out.extend_from_slice(value.to_string().as_bytes()),
         ValueKind::Number => {
             let number = f64::try_from(value.clone()).unwrap_or(f64::NAN);
-            let digits = DIGITS.with_borrow(|digits| digits.get(&number.to_bits()).map(|digits| digits.to_string()));
-            out.extend_from_slice(digits.unwrap_or_else(|| serde_json::Value::from(number).to_string()).as_bytes());
+            let digits = DIGITS.with_borrow(|digits| digits.get(&number.to_bits()).cloned());
+            out.extend_from_slice(&digits.unwrap_or_else(|| serde_json::Value::from(number).to_string().into()));
         }
         ValueKind::Map if depth > 0 => {
             let mut object = ObjectWriter::new(out);
