@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::{
     Created, Error, Fields, Page, Result, Rotation,
     change::{Change, NO_QUEUE},
-    patched, split_secret, usable_secret,
+    patched, split_secret, to_fields, usable_secret,
 };
 use crate::{
     Engine,
@@ -154,7 +154,12 @@ impl Engine {
                 *value = stored.0.clone().into();
             }
         }
-        let (fields, secret) = split_secret(patched(&before.fields, &self.webhook(name)?, patch)?)?;
+        // A null never reaches the parser, which would name an unknown field.
+        let shown = to_fields(&self.webhook(name)?);
+        if let Some((key, _)) = patch.iter().find(|(key, value)| value.is_null() && !shown.contains_key(*key)) {
+            return Err(Error::Invalid(format!("{key:.64}: a webhook has no such field to unset")));
+        }
+        let (fields, secret) = split_secret(patched(&before.fields, &shown, patch)?)?;
         let stored = StoredWebhook { fields, secrets: secret.map_or(before.secrets, Secrets::new), ..before };
         self.save_webhook(self.check_webhook(stored)?).await
     }

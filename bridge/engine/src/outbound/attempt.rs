@@ -11,6 +11,7 @@ use http::{
     header::{LOCATION, RETRY_AFTER},
 };
 use mqhook_core::{availability::Verdict, delivery::Attempt};
+use rustls::CertificateError;
 use tokio::time::Instant;
 
 use super::{
@@ -74,9 +75,7 @@ impl Webhook {
             Failure::Timeout => format!("timeout: no answer within {timeout}; raise `timeout` if the endpoint is slow"),
             Failure::Tls(error) => match error.get_ref().and_then(|inner| inner.downcast_ref()) {
                 Some(rustls::Error::InvalidCertificate(cause)) => {
-                    format!(
-                        "the certificate of {host} is not trusted ({cause}); for a private CA or a self-signed certificate, set `ca_file`"
-                    )
+                    format!("the certificate of {host} is not trusted ({cause}); {}", certificate_hint(cause))
                 }
                 _ => format!("TLS with {host}:{port} failed ({error}); check that this port speaks https"),
             },
@@ -90,6 +89,19 @@ impl Webhook {
                 ),
             },
         }
+    }
+}
+
+fn certificate_hint(cause: &CertificateError) -> &'static str {
+    match cause {
+        CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. } => {
+            "in the URL, use a name that it lists"
+        }
+        CertificateError::Expired
+        | CertificateError::ExpiredContext { .. }
+        | CertificateError::NotValidYet
+        | CertificateError::NotValidYetContext { .. } => "renew it, or check this machine's clock",
+        _ => "for a private CA or a self-signed certificate, set `ca_file`",
     }
 }
 

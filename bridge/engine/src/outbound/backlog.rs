@@ -45,6 +45,8 @@ pub struct Backlog {
     cursor: Cursor,
     /// The next retries, and the order that they were read for. A commit makes them stale.
     upcoming: Option<(Order, VecDeque<Due>)>,
+    /// The number of the retry that was received first, and when it was queued. A commit makes it stale too.
+    oldest: Option<Option<(u64, UnixMillis)>>,
     /// Retries that are in hand, or whose outcome is not yet committed. The store's record of them is out of date.
     in_hand: HashSet<u64>,
     /// Retries and fresh entries take turns, so neither starves the other, and no one delivery is every probe.
@@ -53,12 +55,35 @@ pub struct Backlog {
 
 impl Backlog {
     pub fn new(queue: Queue) -> Self {
-        Self { cursor: queue.cursor(), queue, upcoming: None, in_hand: HashSet::new(), retry_was_last: false }
+        Self {
+            cursor: queue.cursor(),
+            queue,
+            upcoming: None,
+            oldest: None,
+            in_hand: HashSet::new(),
+            retry_was_last: false,
+        }
     }
 
     /// When the oldest fresh entry was received.
     pub fn oldest_fresh(&mut self) -> Result<Option<UnixMillis>> {
         self.cursor.peek()
+    }
+
+    /// When the retry that was received first was queued.
+    pub fn oldest_retry(&mut self) -> Result<Option<UnixMillis>> {
+        if self.oldest.is_none() {
+            let number = self.queue.oldest_retry(&self.in_hand)?.map(|due| due.number);
+            let retry = number.map(|number| self.queue.retry(number)).transpose()?.flatten();
+            self.oldest = Some(number.zip(retry.map(|(retry, _)| retry.queued_at)));
+        }
+        Ok(self.oldest.flatten().map(|(_, queued_at)| queued_at))
+    }
+
+    /// The retry that [`Self::oldest_retry`] found, whether or not it is due.
+    pub fn take_oldest_retry(&mut self) -> Result<Option<Delivery>> {
+        self.upcoming = None;
+        self.oldest.take().flatten().map_or(Ok(None), |(number, _)| self.take_in_hand(number))
     }
 
     /// `longest_wait` is the furthest ahead that a retry can be, unless the clock was set back.
@@ -105,6 +130,11 @@ impl Backlog {
             return Ok(None);
         };
         self.upcoming.take_if(|(_, upcoming)| upcoming.is_empty());
+        self.oldest = None;
+        self.take_in_hand(number)
+    }
+
+    fn take_in_hand(&mut self, number: u64) -> Result<Option<Delivery>> {
         let Some((retry, entry)) = self.queue.retry(number)? else { return Ok(None) };
         self.in_hand.insert(number);
         Ok(Some(Delivery {
@@ -124,12 +154,12 @@ impl Backlog {
     pub fn committed(&mut self, numbers: &[u64]) {
         if !self.in_hand.is_empty() {
             numbers.iter().for_each(|number| _ = self.in_hand.remove(number));
-            self.upcoming = None;
+            (self.upcoming, self.oldest) = (None, None);
         }
     }
 
     pub async fn changed(&mut self) {
         self.cursor.changed().await;
-        self.upcoming = None;
+        (self.upcoming, self.oldest) = (None, None);
     }
 }

@@ -78,8 +78,11 @@ impl Endpoint {
 
     /// What can be checked before the first attempt: the files, and a host that is an address.
     pub fn check(&self) -> Result<(), String> {
-        if self.ca_file.is_some() || self.identity.is_some() {
-            self.tls().map_err(|error| error.to_string())?;
+        if let Some(path) = &self.ca_file {
+            tls::client_config(Some(path), None).map_err(|error| format!("ca_file: {error}"))?;
+        }
+        if self.identity.is_some() {
+            self.tls().map_err(|error| format!("client_cert and client_key: {error}"))?;
         }
         let address = self.server.host.parse::<IpAddr>().map(|ip| SocketAddr::new(ip, self.server.port));
         address.map_or(Ok(()), |address| self.policy.check(address).map_err(|cause| format!("url: {cause}")))

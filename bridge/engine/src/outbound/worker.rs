@@ -54,6 +54,19 @@ async fn send(
     Finished { delivery, attempt, verdict, probe, connection, webhook }
 }
 
+#[derive(Clone, Copy)]
+struct Expiry {
+    age: Span,
+    /// What sets that age, in words.
+    limit: &'static str,
+}
+
+impl From<Expiry> for Unsendable {
+    fn from(Expiry { age, limit }: Expiry) -> Self {
+        Self { reason: DeadReason::Expired, error: format!("it expired after {limit} {age}") }
+    }
+}
+
 /// Outcomes that are not yet on their way to the store.
 #[derive(Default)]
 struct Unsettled {
@@ -170,7 +183,7 @@ impl Worker {
     ) -> Result<Option<Duration>> {
         let (webhook, now, instant) = (self.webhook.clone(), now(), Instant::now());
         let fields = webhook.fields();
-        let next_expiry = self.expire_fresh(now)?;
+        let next_expiry = self.expire(now)?;
         let sooner = |wait: Duration| Ok(Some(next_expiry.map_or(wait, |expiry| expiry.min(wait))));
         while !fields.paused && self.unsettled.outcomes.len() < MAX_UNSETTLED {
             let usual = if fields.ordered { Order::Strict } else { Order::Any };
@@ -197,8 +210,8 @@ impl Worker {
                 return sooner(wait);
             }
             let Some(delivery) = take(&mut self.backlog)? else { continue };
-            match self.expiry(now).filter(|(age, _)| now.since(delivery.queued_at) >= *age) {
-                Some((_, expired)) => self.bury(delivery, expired),
+            match self.expiry(now).filter(|expiry| now.since(delivery.queued_at) >= expiry.age.0) {
+                Some(expiry) => self.bury(delivery, expiry.into()),
                 None => match webhook.prepare(&delivery.entry) {
                     Ok(prepared) => {
                         self.in_flight += 1;
@@ -211,32 +224,30 @@ impl Worker {
         Ok(next_expiry)
     }
 
-    /// The age at which deliveries expire just now, and why.
-    fn expiry(&self, now: UnixMillis) -> Option<(Duration, Unsendable)> {
+    /// The age at which deliveries expire just now, if they do.
+    fn expiry(&self, now: UnixMillis) -> Option<Expiry> {
         let outage_is_over_long = self.availability.has_failed_probe()
             && self.stamp.failing_since.is_some_and(|since| now.since(since) >= LONGEST_OUTAGE);
         let limits = [
-            self.webhook.fields().max_age.map(|age| (age, "its max_age of")),
-            outage_is_over_long.then_some((Span(LONGEST_OUTAGE), "an outage of")),
+            self.webhook.fields().max_age.map(|age| Expiry { age, limit: "its max_age of" }),
+            outage_is_over_long.then_some(Expiry { age: Span(LONGEST_OUTAGE), limit: "an outage of" }),
         ];
-        let (age, limit) = limits.into_iter().flatten().min()?;
-        Some((age.0, Unsendable { reason: DeadReason::Expired, error: format!("it expired after {limit} {age}") }))
+        limits.into_iter().flatten().min_by_key(|expiry| expiry.age)
     }
 
-    /// Gives up the fresh entries that have expired, and gives the time until the next one does.
-    fn expire_fresh(&mut self, now: UnixMillis) -> Result<Option<Duration>> {
-        while self.unsettled.outcomes.len() < MAX_UNSETTLED
-            && let Some((age, expired)) = self.expiry(now)
-            && let Some(received_at) = self.backlog.oldest_fresh()?
-        {
-            match age.checked_sub(now.since(received_at)).filter(|left| !left.is_zero()) {
-                Some(left) => return Ok(Some(left)),
-                None => self
-                    .backlog
-                    .take_fresh()?
-                    .into_iter()
-                    .zip([expired])
-                    .for_each(|(delivery, expired)| self.bury(delivery, expired)),
+    /// Gives up what has expired, though its turn has not come, and gives the time until the next one does.
+    fn expire(&mut self, now: UnixMillis) -> Result<Option<Duration>> {
+        let Some(expiry) = self.expiry(now) else { return Ok(None) };
+        while self.unsettled.outcomes.len() < MAX_UNSETTLED {
+            let (fresh, retry) = (self.backlog.oldest_fresh()?, self.backlog.oldest_retry()?);
+            let Some(oldest) = fresh.into_iter().chain(retry).min() else { break };
+            let left = expiry.age.0.saturating_sub(now.since(oldest));
+            if !left.is_zero() {
+                return Ok(Some(left));
+            }
+            let take = if retry == Some(oldest) { Backlog::take_oldest_retry } else { Backlog::take_fresh };
+            if let Some(delivery) = take(&mut self.backlog)? {
+                self.bury(delivery, expiry.into());
             }
         }
         Ok(None)
