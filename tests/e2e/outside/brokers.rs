@@ -1,1 +1,0 @@
-//! Mosquitto and paho-mqtt.

@@ -1,0 +1,8 @@
+//! mqhook with Mosquitto, paho-mqtt and Docker Compose.
+
+mod embedded;
+mod external;
+mod load;
+mod mosquitto;
+mod paho;
+mod shipped;
