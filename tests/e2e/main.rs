@@ -7,7 +7,9 @@
 
 mod broker;
 mod harness;
+mod home_assistant;
 mod inbound;
 mod outbound;
 mod outside;
 mod process;
+mod web;

@@ -18,7 +18,7 @@ use figment::{
 use ipnet::IpNet;
 use mqhook_core::{name::Name, secret::Secret, time::Span};
 use mqhook_engine::{
-    AddressPolicy, BrokerChoice, ExternalBroker,
+    AddressPolicy, BrokerChoice, ExternalBroker, HomeAssistantSettings,
     control::{Declared, Fields},
 };
 use mqhook_sink::{BrokerAddress, tls};
@@ -38,6 +38,7 @@ pub struct Settings {
     pub broker: Broker,
     pub ingest: Ingest,
     pub admin: Admin,
+    pub home_assistant: HomeAssistantSettings,
     outbound: Outbound,
     storage: Storage,
     retention: Keep,
@@ -137,11 +138,12 @@ struct Certificate {
 pub struct Admin {
     pub listen: Address,
     pub token: Option<Secret>,
+    pub mcp: bool,
 }
 
 impl Default for Admin {
     fn default() -> Self {
-        Self { listen: Address::loopback(8781), token: None }
+        Self { listen: Address::loopback(8781), token: None, mcp: false }
     }
 }
 

@@ -9,11 +9,14 @@ pub mod control;
 mod external;
 mod fields;
 mod health;
+mod home_assistant;
 pub mod inbound;
+pub mod live;
 mod metrics;
 mod outbound;
 mod outbox;
 mod supervisor;
+pub mod trends;
 
 use std::{sync::Arc, time::Duration};
 
@@ -30,6 +33,7 @@ pub use self::{
     ambient::{new_secret, now},
     external::ExternalBroker,
     fields::one_or_many,
+    home_assistant::HomeAssistantSettings,
     outbound::policy::AddressPolicy,
     supervisor::Supervisor,
 };
@@ -52,6 +56,7 @@ pub struct Config {
     /// It also lets the CLI into the embedded broker.
     pub admin_token: Secret,
     pub declared: Declared,
+    pub home_assistant: HomeAssistantSettings,
 }
 
 pub enum BrokerChoice {
@@ -104,12 +109,13 @@ pub struct Engine {
     health_refusal: Mutex<Option<String>>,
     /// Why the settings file was last refused, until it is next applied.
     reload_failure: Mutex<Option<String>>,
+    trends: trends::Recorder,
     stopping: CancellationToken,
 }
 
 impl Engine {
     pub async fn start(store: Store, config: Config, supervisor: &Supervisor) -> Result<Arc<Self>, Error> {
-        let Config { broker, policy, admin_token, declared } = config;
+        let Config { broker, policy, admin_token, declared, home_assistant: _ } = config;
         let ended = store.clone();
         supervisor.spawn("the store", async move { ended.ended().await });
         let node = Node::read_or_create(&store).await?;
@@ -138,6 +144,7 @@ impl Engine {
             health_reporter: Mutex::default(),
             health_refusal: Mutex::default(),
             reload_failure: Mutex::default(),
+            trends: trends::Recorder::default(),
             stopping: CancellationToken::new(),
             store,
             bus,
@@ -158,6 +165,7 @@ impl Engine {
         }
         *engine.health_reporter.lock() =
             Some(AbortOnDropHandle::new(tokio::spawn(engine.clone().report_health(health_topics))));
+        tokio::spawn(engine.clone().record_trends());
         Ok(engine)
     }
 

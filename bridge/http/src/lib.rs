@@ -2,6 +2,8 @@
 
 mod api;
 mod ingest;
+mod mcp;
+mod web;
 
 use std::{convert::Infallible, pin::pin, time::Duration};
 

@@ -40,7 +40,10 @@ async fn a_user_added_while_stopped_gets_in_with_its_password_alone_which_is_not
     ] {
         assert_eq!(hello.answer(mqhook.broker).await.code, code);
     }
-    assert_eq!(OldClient::open(mqhook.broker, old::hello("", true)).await.1.code, old::ConnectReturnCode::NotAuthorized);
+    assert_eq!(
+        OldClient::open(mqhook.broker, old::hello("", true)).await.1.code,
+        old::ConnectReturnCode::NotAuthorized
+    );
 
     let listed = mqhook.cli(&["user", "list", "--json"]).await.json();
     assert_eq!(listed["items"], json!([{"name": "ha", "read": ["#"], "write": [], "declared": false}]));

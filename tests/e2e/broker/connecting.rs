@@ -31,7 +31,10 @@ async fn a_connect_that_cannot_be_served_gets_its_reason() {
             Hello::new("").with(|asks| asks.authentication_method = Some("SCRAM-SHA-1".into())),
             ConnectReturnCode::BadAuthenticationMethod,
         ),
-        (Hello::new("").will(LastWill::new("a/#", "", QoS::AtMostOnce, false, None)), ConnectReturnCode::TopicNameInvalid),
+        (
+            Hello::new("").will(LastWill::new("a/#", "", QoS::AtMostOnce, false, None)),
+            ConnectReturnCode::TopicNameInvalid,
+        ),
     ] {
         assert_eq!(hello.answer(mqhook.broker).await.code, code);
     }

@@ -22,7 +22,9 @@ async fn a_refused_subscription_shows_in_status_and_readyz_until_it_is_allowed_a
     assert_eq!(receiver.wait_for(1).await[0].text(), "first");
 
     allow(&["#"]).await;
-    mqhook.get_when("/status", |status| !problems(status).contains("subscri") && !problems(status).contains("connect")).await;
+    mqhook
+        .get_when("/status", |status| !problems(status).contains("subscri") && !problems(status).contains("connect"))
+        .await;
     publisher.publish("closed", "second").await;
     receiver.wait_for(2).await;
     crate::harness::until(async || receiver.received().iter().any(|request| request.text() == "second")).await;

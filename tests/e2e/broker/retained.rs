@@ -22,7 +22,8 @@ async fn all_10_000_reach_a_new_subscriber_after_kill_9() {
     mqhook.serve().await;
 
     for lifetime in [0, 60] {
-        let (mut subscriber, mut topics) = (Hello::new("").lasting(lifetime).open(mqhook.broker).await, BTreeSet::new());
+        let (mut subscriber, mut topics) =
+            (Hello::new("").lasting(lifetime).open(mqhook.broker).await, BTreeSet::new());
         subscriber.subscribe("homeassistant/sensor/+/config").await;
         while topics.len() < 10_000 {
             let message = subscriber.receive().await;

@@ -49,7 +49,9 @@ async fn a_disconnect_can_end_the_session_at_once() {
         user_properties: Vec::new(),
         server_reference: None,
     });
-    client.send([Packet::Disconnect(Disconnect { reason_code: DisconnectReasonCode::NormalDisconnection, properties })]).await;
+    client
+        .send([Packet::Disconnect(Disconnect { reason_code: DisconnectReasonCode::NormalDisconnection, properties })])
+        .await;
     all_sessions_end(&mqhook).await;
     assert!(!Hello::new("done").lasting(60).answer(mqhook.broker).await.session_present);
 }
@@ -68,7 +70,8 @@ async fn an_expired_message_is_neither_queued_nor_retained_and_another_comes_wit
     // The broker's own clock shows that over a second has passed.
     Hello::new("").keep_alive(1).open(mqhook.broker).await.dismissal().await;
 
-    for mut subscriber in [Mqtt::persistent(mqhook.broker, "away").await, Mqtt::subscriber(mqhook.broker, "t/#").await] {
+    for mut subscriber in [Mqtt::persistent(mqhook.broker, "away").await, Mqtt::subscriber(mqhook.broker, "t/#").await]
+    {
         let message = subscriber.receive().await;
         assert_eq!(message.topic, "t/lasting");
         assert!((3000..3600).contains(&message.properties.unwrap().message_expiry_interval.unwrap()));

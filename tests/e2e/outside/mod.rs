@@ -1,6 +1,10 @@
 //! Tests against other people's programs. `tests/outside/install` provides them.
 
 mod brokers;
+mod browser;
+mod home_assistant;
+mod mcp;
+mod openapi;
 mod receivers;
 mod senders;
 

@@ -6,7 +6,10 @@ use crate::harness::{Answer, Http, Mqhook, Mqtt, Receiver};
 
 /// The routes, as docs/api.md lists them.
 fn documented_routes() -> Vec<(&'static str, String)> {
-    let in_code = include_str!("../../../docs/api.md").lines().filter(|line| line.starts_with("| `")).flat_map(|line| line.split('`').nth(1));
+    let in_code = include_str!("../../../docs/api.md")
+        .lines()
+        .filter(|line| line.starts_with("| `"))
+        .flat_map(|line| line.split('`').nth(1));
     let routes = in_code.filter_map(|route| route.split_once(" /"));
     routes.map(|(method, path)| (method, format!("/api/v1/{}", path.replace(['{', '}'], "")))).collect()
 }
@@ -17,11 +20,19 @@ async fn every_documented_route_exists_and_needs_the_token() {
     assert!(routes.len() > 30);
     routes.push(("GET", "/metrics".into()));
     for (method, path) in routes {
-        for headers in [vec![], vec![("authorization", "Bearer wrong".into())], vec![("authorization", "Bearer ".into())]] {
-            assert_eq!(Http::once(mqhook.admin, method, &path, &headers, b"").await.expect(401)["code"], "unauthorized");
+        for headers in
+            [vec![], vec![("authorization", "Bearer wrong".into())], vec![("authorization", "Bearer ".into())]]
+        {
+            assert_eq!(
+                Http::once(mqhook.admin, method, &path, &headers, b"").await.expect(401)["code"],
+                "unauthorized"
+            );
         }
         let reply = mqhook.admin(method, &path, Value::Null).await;
-        assert!(![401, 405, 500].contains(&reply.status) && !reply.text.contains("no such route"), "{method} {path}: {reply:?}");
+        assert!(
+            ![401, 405, 500].contains(&reply.status) && !reply.text.contains("no such route"),
+            "{method} {path}: {reply:?}"
+        );
     }
     for path in ["/healthz", "/readyz"] {
         Http::once(mqhook.admin, "GET", path, &[], b"").await.expect(200);
@@ -49,7 +60,9 @@ async fn each_error_has_a_message_and_a_code() {
 async fn status_and_metrics_show_a_failing_webhook_and_a_refused_push() {
     let (mqhook, receiver) = (Mqhook::start("").await, Receiver::start().await);
     receiver.answer(|_| Answer::Status(500));
-    mqhook.create_webhook(json!({"name": "out", "url": receiver.url("/T0KEN"), "events": "notify.*", "retry": []})).await;
+    mqhook
+        .create_webhook(json!({"name": "out", "url": receiver.url("/T0KEN"), "events": "notify.*", "retry": []}))
+        .await;
     let secret = mqhook.open_source().await;
     mqhook.push_signed(&secret, "{}").await.expect(202);
     Mqtt::connect(mqhook.broker).await.publish("notify/private_kind", "{}").await;
@@ -58,7 +71,8 @@ async fn status_and_metrics_show_a_failing_webhook_and_a_refused_push() {
     mqhook.push("strangers_text", &[], b"").await.expect(401);
 
     let status = mqhook.cli(&["status"]).await.text();
-    for expected in ["3 problems", "out has been failing since", "500", "--state dead", "webhook refused its last push"] {
+    for expected in ["3 problems", "out has been failing since", "500", "--state dead", "webhook refused its last push"]
+    {
         assert!(status.contains(expected) && status.lines().count() <= 24, "{expected}: {status}");
     }
 

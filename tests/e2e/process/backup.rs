@@ -12,7 +12,11 @@ const BATCH: &str = r#"{"accounts":[{"external_id":"jar","transactions":[{"exter
 async fn a_backup_of_a_running_server_restores_everything_on_another() {
     let (old, receiver) = (Mqhook::start("").await, Receiver::start().await);
     receiver.answer(|request| Answer::Status(if request.text() == "refused" { 400 } else { 200 }));
-    let secret = old.create_webhook(json!({"name": "out", "url": receiver.url("/"), "topics": "t", "retry": [], "on_change": "payload"})).await;
+    let secret = old
+        .create_webhook(
+            json!({"name": "out", "url": receiver.url("/"), "topics": "t", "retry": [], "on_change": "payload"}),
+        )
+        .await;
     let source_secret = old.open_source().await;
     old.api("POST", "/users", json!({"name": "ha", "password": "pw"})).await.expect(201);
     Mqtt::persistent(old.broker, "importer").await.subscribe("inbound/#").await;
@@ -26,9 +30,14 @@ async fn a_backup_of_a_running_server_restores_everything_on_another() {
 
     let file = old.cli(&["backup", "--json"]).await.json()["file"].as_str().map(|name| old.path(name)).unwrap();
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
-    let kind = |line: &str| serde_json::from_str::<Value>(line).unwrap().as_object().unwrap().keys().next().unwrap().clone();
+    let kind =
+        |line: &str| serde_json::from_str::<Value>(line).unwrap().as_object().unwrap().keys().next().unwrap().clone();
     let kinds: BTreeSet<String> = fs::read_to_string(&file).unwrap().lines().map(kind).collect();
-    assert!(kinds.len() > 7 && kinds.iter().all(|kind| include_str!("../../../docs/backup.md").contains(&format!("| `{kind}` |"))), "{kinds:?}");
+    assert!(
+        kinds.len() > 7
+            && kinds.iter().all(|kind| include_str!("../../../docs/backup.md").contains(&format!("| `{kind}` |"))),
+        "{kinds:?}"
+    );
 
     let mut new = Mqhook::new("");
     new.cli(&["restore", file.to_str().unwrap()]).await.text();
@@ -55,7 +64,14 @@ async fn restore_overwrites_nothing_and_takes_only_a_whole_backup() {
     assert!(old.cli(&["restore", "whole"]).await.failure().contains("already holds a store"));
 
     let new = Mqhook::new("");
-    let without_line = |number| backup.lines().enumerate().filter(|(index, _)| *index != number).map(|(_, line)| format!("{line}\n")).collect::<String>();
+    let without_line = |number| {
+        backup
+            .lines()
+            .enumerate()
+            .filter(|(index, _)| *index != number)
+            .map(|(_, line)| format!("{line}\n"))
+            .collect::<String>()
+    };
     for (content, cause) in [
         (without_line(backup.lines().count() - 1), "cut short"),
         (without_line(1), "damaged"),

@@ -71,7 +71,9 @@ async fn retention_ends_history_dead_letters_pushes_and_dedup_keys_but_not_the_q
     let settings = "[retention]\ndeliveries = '1s'\npushes = '1s'\ndead_letters = '1s'\ndedup = '1s'";
     let (mqhook, receiver) = (Mqhook::start(settings).await, Receiver::start().await);
     for (name, paused) in [("out", false), ("waiting", true)] {
-        mqhook.create_webhook(json!({"name": name, "url": receiver.url("/"), "events": "notify.*", "paused": paused})).await;
+        mqhook
+            .create_webhook(json!({"name": name, "url": receiver.url("/"), "events": "notify.*", "paused": paused}))
+            .await;
     }
     let secret = mqhook.open_source().await;
     mqhook.push_signed(&secret, BATCH).await.expect(202);
@@ -90,8 +92,12 @@ async fn retention_ends_history_dead_letters_pushes_and_dedup_keys_but_not_the_q
 async fn an_idle_server_and_traffic_that_nobody_wants_write_nothing() {
     let mqhook = Mqhook::start("").await;
     let files = || -> Vec<(SystemTime, u64)> {
-        let paths = ["data", "data/store"].into_iter().flat_map(|directory| fs::read_dir(mqhook.path(directory)).unwrap());
-        paths.map(|entry| entry.unwrap().metadata().unwrap()).map(|file| (file.modified().unwrap(), file.len())).collect()
+        let paths =
+            ["data", "data/store"].into_iter().flat_map(|directory| fs::read_dir(mqhook.path(directory)).unwrap());
+        paths
+            .map(|entry| entry.unwrap().metadata().unwrap())
+            .map(|file| (file.modified().unwrap(), file.len()))
+            .collect()
     };
     let (before, mut client) = (files(), Mqtt::subscriber(mqhook.broker, "mqhook/source/webhook/health").await);
     // Health is sampled once a second, so this spans several rounds of all that runs on a timer.

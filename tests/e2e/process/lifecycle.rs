@@ -17,7 +17,9 @@ async fn serve_says_where_it_listens_and_keeps_its_state_private() {
     while !announcement.contains("mqhook webhook create") {
         announcement += &in_time(lines.next_line()).await.unwrap().unwrap();
     }
-    assert!([mqhook.broker, mqhook.ingest, mqhook.admin].iter().all(|address| announcement.contains(&address.to_string())));
+    assert!(
+        [mqhook.broker, mqhook.ingest, mqhook.admin].iter().all(|address| announcement.contains(&address.to_string()))
+    );
     assert!(mqhook.cli(&["status"]).await.text().starts_with("Nothing is wrong."));
 
     let mode = |name| fs::metadata(mqhook.path(name)).unwrap().permissions().mode() & 0o777;
@@ -28,7 +30,9 @@ async fn serve_says_where_it_listens_and_keeps_its_state_private() {
 #[tokio::test]
 async fn a_taken_port_gives_one_line_that_names_its_setting() {
     let mqhook = Mqhook::new("");
-    for (address, key) in [(mqhook.broker, "broker.listen"), (mqhook.ingest, "ingest.listen"), (mqhook.admin, "admin.listen")] {
+    for (address, key) in
+        [(mqhook.broker, "broker.listen"), (mqhook.ingest, "ingest.listen"), (mqhook.admin, "admin.listen")]
+    {
         let _taken = TcpListener::bind(address).unwrap();
         let error = mqhook.cli(&["serve"]).await.failure();
         assert!(error.contains(&format!("{address} is already in use")) && error.contains(key), "{error}");
@@ -66,7 +70,9 @@ async fn a_store_that_has_lost_its_content_is_refused_rather_than_started_empty(
 async fn sigterm_publishes_offline_and_keeps_what_was_in_flight() {
     let (mut mqhook, receiver) = (Mqhook::start("").await, Receiver::start().await);
     receiver.answer(|request| if request.json()["id"] == "hangs" { Answer::Hang } else { Answer::Status(200) });
-    mqhook.create_webhook(json!({"name": "out", "url": receiver.url("/"), "events": "notify.*", "timeout": "10m"})).await;
+    mqhook
+        .create_webhook(json!({"name": "out", "url": receiver.url("/"), "events": "notify.*", "timeout": "10m"}))
+        .await;
     let mut watcher = Mqtt::subscriber(mqhook.broker, "mqhook/status").await;
     assert_eq!(watcher.receive().await.payload, "online");
     watcher.publish_all("notify/x", [r#"{"id":"hangs"}"#, r#"{"id":"done"}"#]).await;
@@ -77,7 +83,10 @@ async fn sigterm_publishes_offline_and_keeps_what_was_in_flight() {
     receiver.answer(|_| Answer::Status(200));
     mqhook.serve().await;
     mqhook.get_when("/webhooks/out", |webhook| webhook["queued"] == 0).await;
-    assert_eq!(receiver.received()[2..].iter().map(|request| request.header("webhook-id")).collect::<Vec<_>>(), ["hangs"]);
+    assert_eq!(
+        receiver.received()[2..].iter().map(|request| request.header("webhook-id")).collect::<Vec<_>>(),
+        ["hangs"]
+    );
 }
 
 #[tokio::test]
@@ -86,9 +95,16 @@ async fn the_demo_goes_both_ways_and_leaves_nothing_behind() {
     fs::create_dir(mqhook.path("tmp")).unwrap();
     mqhook.env.push(("TMPDIR".into(), mqhook.path("tmp").display().to_string()));
     let steps = mqhook.cli(&["demo", "--json"]).await.text();
-    let details: Vec<Value> = steps.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).filter_map(|step| serde_json::from_str(step["detail"].as_str()?).ok()).collect();
+    let details: Vec<Value> = steps
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap())
+        .filter_map(|step| serde_json::from_str(step["detail"].as_str()?).ok())
+        .collect();
     assert!(details.iter().any(|detail| detail["event"] == "notify.job_completed"), "{steps}");
-    assert!(details.iter().any(|detail| detail["accounts"][0]["transactions"][0]["external_id"] == "webhook:t1"), "{steps}");
+    assert!(
+        details.iter().any(|detail| detail["accounts"][0]["transactions"][0]["external_id"] == "webhook:t1"),
+        "{steps}"
+    );
     assert_eq!(fs::read_dir(mqhook.path("tmp")).unwrap().count(), 0);
     assert!(!mqhook.path("data").exists());
 }

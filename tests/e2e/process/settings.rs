@@ -36,7 +36,9 @@ async fn a_bad_setting_gives_one_line_that_names_it_and_quotes_no_secret() {
 
 #[tokio::test]
 async fn a_bad_variable_or_a_missing_file_is_named() {
-    for (variable, value) in [("MQHOOK_BROKER__LISTN", "x"), ("MQHOOK_INGEST__LISTEN", "8780"), ("MQHOOK_CONFIG", "absent.toml")] {
+    for (variable, value) in
+        [("MQHOOK_BROKER__LISTN", "x"), ("MQHOOK_INGEST__LISTEN", "8780"), ("MQHOOK_CONFIG", "absent.toml")]
+    {
         let mut mqhook = Mqhook::new("");
         mqhook.env.push((variable.into(), value.into()));
         let error = mqhook.cli(&["check"]).await.failure();
@@ -47,9 +49,12 @@ async fn a_bad_variable_or_a_missing_file_is_named() {
 #[tokio::test]
 async fn variables_override_a_file_that_was_saved_on_windows() {
     let mut mqhook = Mqhook::new("\u{FEFF}[admin]\r\ntoken = 'from the file'\r\n[storage]\r\nmax_size = '1 GB'\r\n");
-    mqhook.env.extend([("MQHOOK_ADMIN__TOKEN".into(), "0123".into()), ("MQHOOK_BROKER__MAX_CONNECTIONS".into(), "7".into())]);
+    mqhook
+        .env
+        .extend([("MQHOOK_ADMIN__TOKEN".into(), "0123".into()), ("MQHOOK_BROKER__MAX_CONNECTIONS".into(), "7".into())]);
     mqhook.serve().await;
-    let status = Http::once(mqhook.admin, "GET", "/api/v1/status", &[("authorization", "Bearer 0123".into())], b"").await;
+    let status =
+        Http::once(mqhook.admin, "GET", "/api/v1/status", &[("authorization", "Bearer 0123".into())], b"").await;
     assert_eq!(status.expect(200)["store"]["max_size"], 1_000_000_000);
 }
 
@@ -86,7 +91,13 @@ async fn what_is_declared_works_and_is_read_only() {
     assert!(receiver.wait_for(1).await[0].is_signed_by("from a variable"));
     mqhook.push("in", &kasas_headers("inline", unix_now(), b"hi"), b"hi").await.expect(202);
 
-    for (method, path) in [("PATCH", "/webhooks/out"), ("DELETE", "/webhooks/out"), ("POST", "/webhooks/out/rotate"), ("DELETE", "/sources/in"), ("POST", "/sources/in/secret/rotate")] {
+    for (method, path) in [
+        ("PATCH", "/webhooks/out"),
+        ("DELETE", "/webhooks/out"),
+        ("POST", "/webhooks/out/rotate"),
+        ("DELETE", "/sources/in"),
+        ("POST", "/sources/in/secret/rotate"),
+    ] {
         assert_eq!(mqhook.api(method, path, Value::Null).await.expect(409)["code"], "read_only");
     }
 }
@@ -100,7 +111,11 @@ async fn a_bad_file_keeps_the_old_settings_and_a_good_one_keeps_the_queue() {
 
     mqhook.write("mqhook.toml", declaring(&receiver.url("/new"), "[[source]]\nname = 'in'\nscheme = 'nonsense'"));
     mqhook.signal(Signal::HUP);
-    mqhook.get_when("/status", |status| status["problems"][0].as_str().is_some_and(|problem| problem.contains("nonsense"))).await;
+    mqhook
+        .get_when("/status", |status| {
+            status["problems"][0].as_str().is_some_and(|problem| problem.contains("nonsense"))
+        })
+        .await;
     publisher.publish("notify/x", "{}").await;
     let webhook = mqhook.get("/webhooks/out").await;
     assert_eq!((&webhook["queued"], &webhook["url"]), (&json!(2), &json!(receiver.url("/old"))));
@@ -113,7 +128,11 @@ async fn a_bad_file_keeps_the_old_settings_and_a_good_one_keeps_the_queue() {
 
 #[tokio::test]
 async fn a_webhook_that_leaves_the_file_stays_only_if_it_holds_deliveries() {
-    let mqhook = start_declaring("http://127.0.0.1:9/", "paused = true\n[[webhook]]\nname = 'empty'\nurl = 'http://127.0.0.1:9/'").await;
+    let mqhook = start_declaring(
+        "http://127.0.0.1:9/",
+        "paused = true\n[[webhook]]\nname = 'empty'\nurl = 'http://127.0.0.1:9/'",
+    )
+    .await;
     let mut publisher = Mqtt::connect(mqhook.broker).await;
     publisher.publish("notify/x", "{}").await;
     mqhook.write("mqhook.toml", "");

@@ -87,7 +87,13 @@ impl Server {
         };
 
         let supervisor = Supervisor::default();
-        let config = Config { broker, policy: settings.policy(admin.address)?, admin_token: token.clone(), declared };
+        let config = Config {
+            broker,
+            policy: settings.policy(admin.address)?,
+            admin_token: token.clone(),
+            declared,
+            home_assistant: settings.home_assistant.clone(),
+        };
         let engine = Engine::start(store, config, &supervisor).await?;
         let server = Self {
             engine,
@@ -99,7 +105,7 @@ impl Server {
         };
         server.open_broker(settings, plain.into_iter().chain(secure));
         server.open_ingest(settings, ingest);
-        server.open_admin(admin);
+        server.open_admin(settings, admin);
         Ok(server)
     }
 
@@ -136,8 +142,8 @@ impl Server {
         self.keep_accepting(self.closing.clone(), listener.run(capacity, timeouts.header, self.pushes.clone(), serve));
     }
 
-    fn open_admin(&self, listener: Listener) {
-        let port = Arc::new(AdminPort::new(self.engine.clone()));
+    fn open_admin(&self, settings: &Settings, listener: Listener) {
+        let port = Arc::new(AdminPort::new(self.engine.clone(), settings.admin.mcp));
         let serve = move |stream, _| {
             let port = port.clone();
             async move { port.serve(stream, &CancellationToken::new()).await }

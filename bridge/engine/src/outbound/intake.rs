@@ -121,6 +121,7 @@ fn report_left_out(message: &Message, names: &[String], now: UnixMillis) {
 impl Outbound {
     /// What to store for the webhooks that want `message`, if any does.
     pub fn intake(self: &Arc<Self>, message: &Message, now: UnixMillis) -> Option<Write> {
+        self.live.show(message, now);
         self.plan(self.index().candidates(message, None, now))
     }
 

@@ -41,7 +41,7 @@ use tokio::sync::{Notify, watch};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{intake::Index, policy::AddressPolicy, webhook::Webhook, worker::Worker};
-use crate::{outbox, supervisor::Supervisor};
+use crate::{live::Live, outbox, supervisor::Supervisor};
 
 pub struct Outbound {
     store: Store,
@@ -52,6 +52,7 @@ pub struct Outbound {
     lanes: RwLock<BTreeMap<Name, Arc<Lane>>>,
     index: RwLock<Arc<Index>>,
     pub attempt_seconds: Histogram,
+    pub live: Live,
     stopping: CancellationToken,
     abandoning: CancellationToken,
     workers: TaskTracker,
@@ -96,6 +97,7 @@ impl Outbound {
             lanes: RwLock::default(),
             index: RwLock::default(),
             attempt_seconds: Histogram::new(exponential_buckets(0.001, 4.0, 8)),
+            live: Live::default(),
             stopping: CancellationToken::new(),
             abandoning: CancellationToken::new(),
             workers: TaskTracker::new(),

@@ -34,7 +34,7 @@ type Shared = State<Arc<Engine>>;
 pub struct AdminPort(Router);
 
 impl AdminPort {
-    pub fn new(engine: Arc<Engine>) -> Self {
+    pub fn new(engine: Arc<Engine>, serves_mcp: bool) -> Self {
         let router = Router::new()
             .nest("/api/v1", routes::router())
             .route("/metrics", get(metrics))
@@ -56,7 +56,7 @@ impl AdminPort {
             .layer(DefaultBodyLimit::max(MAX_BODY))
             .route("/healthz", get(async || Json(json!({"status": "ok"}))))
             .route("/readyz", get(readiness));
-        Self(router.with_state(engine))
+        Self(router.with_state(engine.clone()).merge(crate::web::router(engine)))
     }
 
     pub async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, closing: &CancellationToken) {
