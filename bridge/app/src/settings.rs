@@ -34,6 +34,9 @@ pub struct Settings {
     /// The settings file, if there is one.
     #[serde(skip)]
     pub file: Option<PathBuf>,
+    /// The `MQHOOK_` variables that are no settings, without that prefix.
+    #[serde(skip)]
+    other_variables: Vec<String>,
     data_dir: Option<RelativePathBuf>,
     pub broker: Broker,
     pub ingest: Ingest,
@@ -246,23 +249,34 @@ impl TryFrom<String> for Address {
 
 impl Settings {
     pub fn load(given_file: Option<&Path>) -> Result<Self> {
+        Self::load_ignoring(given_file, vec!["CONFIG".into()])
+    }
+
+    /// A variable that held a secret stays set while the process runs, though the file may no longer name it.
+    pub fn reload(&self) -> Result<Self> {
+        Self::load_ignoring(self.file.as_deref(), self.other_variables.clone())
+    }
+
+    fn load_ignoring(given_file: Option<&Path>, mut other_variables: Vec<String>) -> Result<Self> {
         let file = given_file
             .or(Some(Path::new(DEFAULT_FILE)).filter(|file| file.exists()))
             .map(std::path::absolute)
             .transpose()?;
         let mut figment = file.as_ref().map_or_else(Figment::new, |file| Figment::from(Toml::file_exact(file)));
-        let mut not_settings = variables_with_secrets(&figment);
-        not_settings.push("CONFIG".into());
+        other_variables.extend(variables_with_secrets(&figment));
         // As text, or figment would read a token such as 0123 as a number.
         for (key, value) in Env::prefixed(PREFIX)
-            .ignore(&not_settings.iter().map(String::as_str).collect::<Vec<_>>())
+            .ignore(&other_variables.iter().map(String::as_str).collect::<Vec<_>>())
             .split("__")
             .iter()
         {
             figment = figment.merge(Serialized::default(key.as_str(), value));
         }
-        let settings =
-            Self { file: file.clone(), ..figment.extract_lossy().map_err(|error| describe(error, file.as_deref()))? };
+        let settings = Self {
+            file: file.clone(),
+            other_variables,
+            ..figment.extract_lossy().map_err(|error| describe(error, file.as_deref()))?
+        };
         ensure!(
             settings.admin.token.as_ref().is_none_or(|token| token.trimmed().is_some()),
             "admin.token: it is blank; leave it out to have one generated"
@@ -323,6 +337,7 @@ impl Settings {
         *self
             != Self {
                 file: self.file.clone(),
+                other_variables: self.other_variables.clone(),
                 webhook: self.webhook.clone(),
                 source: self.source.clone(),
                 user: self.user.clone(),

@@ -18,7 +18,7 @@ use crate::{
     inflow::{self, Answer, Inflow},
     now,
     outflow::{OUTPUT_BYTES, Outflow, store_failed},
-    registry::{Successor, Tenure},
+    registry::{Claimant, Successor, Tenure},
     session::Session,
 };
 
@@ -237,10 +237,15 @@ impl Connection {
                 }
                 (Some(objection), None)
             }
-            Ending::TakenOver(successor) => (
-                Some(Objection::new(DisconnectReasonCode::SessionTakenOver, "the session was taken over")),
-                Some(successor),
-            ),
+            Ending::TakenOver(successor) => {
+                let (code, reason) = match successor.claimant {
+                    Claimant::Client => (DisconnectReasonCode::SessionTakenOver, "the session was taken over"),
+                    Claimant::Admin => {
+                        (DisconnectReasonCode::AdministrativeAction, "an admin changed the user or session")
+                    }
+                };
+                (Some(Objection::new(code, reason)), Some(successor))
+            }
             Ending::ShuttingDown => {
                 // The client has not failed, so nobody should hear that it has.
                 self.session.will = None;

@@ -15,7 +15,7 @@ use crate::{
     codec::{self, Decoder, Frame, Version},
     connection::Stream,
     now,
-    registry::{SessionKey, Tenure},
+    registry::{Claimant, SessionKey, Tenure},
     session::{Session, Will},
 };
 
@@ -163,7 +163,7 @@ fn read_will(will: LastWill, properties: Option<LastWillProperties>) -> Result<W
 impl Request {
     /// Takes over or creates the session, and gives it with the CONNACK. This must run to its end once it has begun.
     pub async fn open_session(self, shared: &Arc<Shared>) -> Result<(Session, Tenure, Packet), ConnectReturnCode> {
-        let (tenure, previous) = shared.registry.claim(self.key.clone());
+        let (tenure, previous) = shared.registry.claim(self.key.clone(), Claimant::Client);
         let mut previous = previous.await;
         if let Some(discarded) = previous.take_if(|_| self.clean_start) {
             discarded.end(shared).await;

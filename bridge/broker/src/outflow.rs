@@ -118,7 +118,9 @@ impl Outflow {
 
     /// Says whether the message was written. One that has expired, or is larger than the client takes, is not.
     fn encode(&self, forward: Forward, ticket: Ticket, now: UnixMillis, out: &mut BytesMut) -> bool {
-        if forward.message.time_to_live(now) == Some(Duration::ZERO) && !ticket.resent {
+        // The client may hold the packet id of a QoS 2 message until its exchange is finished.
+        let is_half_done = ticket.resent && ticket.qos == Qos::ExactlyOnce;
+        if forward.message.time_to_live(now) == Some(Duration::ZERO) && !is_half_done {
             return false;
         }
         let start = out.len();

@@ -31,7 +31,22 @@ pub struct SessionInfo {
 }
 
 /// Where the owner of a session sends it when another task claims it.
-pub(crate) type Successor = oneshot::Sender<Session>;
+pub(crate) struct Successor {
+    pub claimant: Claimant,
+    session: oneshot::Sender<Session>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Claimant {
+    Client,
+    Admin,
+}
+
+impl Successor {
+    pub fn hand_over(self, session: Session) {
+        self.session.send(session).ok();
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Registry {
@@ -55,11 +70,15 @@ pub(crate) struct Tenure {
 
 impl Registry {
     /// Becomes the owner of `key`. The future gives its session, once the previous owner has let go.
-    pub fn claim(&self, key: SessionKey) -> (Tenure, impl Future<Output = Option<Session>> + use<>) {
+    pub fn claim(
+        &self,
+        key: SessionKey,
+        claimant: Claimant,
+    ) -> (Tenure, impl Future<Output = Option<Session>> + use<>) {
         let ((claim, claimed), (successor, session)) = (oneshot::channel(), oneshot::channel());
         let number = self.next_tenure.fetch_add(1, Relaxed);
         if let Some(previous) = self.owners.lock().insert(key.clone(), Owner { tenure: number, claim, peer: None }) {
-            previous.claim.send(successor).ok();
+            previous.claim.send(Successor { claimant, session: successor }).ok();
         }
         (Tenure { owners: self.owners.clone(), key, number, claimed }, async { session.await.ok() })
     }

@@ -18,7 +18,7 @@ use crate::{
     Shared, Write, now,
     peer::Peer,
     publication::Publication,
-    registry::{SessionKey, Successor, Tenure},
+    registry::{Claimant, SessionKey, Successor, Tenure},
     subscriptions::{Options, Subscriber, Target},
 };
 
@@ -57,6 +57,7 @@ struct StoredSession {
     expiry: Span,
     /// `None` while the client is connected. After a crash, its absence counts from the restart.
     away_since: Option<UnixMillis>,
+    sent_until: u64,
     exactly_once: ExactlyOnce,
 }
 
@@ -85,9 +86,16 @@ impl Session {
         let session_key = key.clone();
         let create = shared.store.commit(move |txn| {
             let queue = txn.create_queue(QueuePurpose::Transit);
-            let (subscriptions, exactly_once) = Default::default();
-            let stored =
-                StoredSession { key, queue, subscriptions, expiry: Span(expiry), away_since: None, exactly_once };
+            let (subscriptions, sent_until, exactly_once) = Default::default();
+            let stored = StoredSession {
+                key,
+                queue,
+                subscriptions,
+                expiry: Span(expiry),
+                away_since: None,
+                sent_until,
+                exactly_once,
+            };
             txn.put_document(&queue.to_string(), &stored).map(|()| queue)
         });
         Ok(Self::new(shared, session_key, Some(create.await?), expiry))
@@ -97,16 +105,18 @@ impl Session {
     pub fn resume_stored(shared: &Arc<Shared>) -> Result<()> {
         for stored in shared.store.documents::<StoredSession>()? {
             let mut session = Self::new(shared, stored.key.clone(), Some(stored.queue), stored.expiry.0);
-            session.exactly_once = stored.exactly_once;
+            (session.exactly_once, session.sent_until) = (stored.exactly_once, stored.sent_until);
             for (target, options) in stored.subscriptions {
                 shared.routes.lock().subscribe(&target, Subscriber { peer: session.peer.clone(), options });
                 session.subscriptions.insert(target, options);
             }
             if stored.away_since.is_none() {
+                // Sending is not recorded, so after a crash any of them may have been sent.
+                session.sent_until = shared.store.queue(stored.queue)?.ledger().received();
                 session.save_departure(shared);
             }
             let away_for = stored.away_since.map_or(Duration::ZERO, |since| now().since(since));
-            session.wait_for_client(shared, shared.registry.claim(stored.key).0, away_for);
+            session.wait_for_client(shared, shared.registry.claim(stored.key, Claimant::Client).0, away_for);
         }
         Ok(())
     }
@@ -119,6 +129,7 @@ impl Session {
             subscriptions: self.subscriptions.iter().map(|(target, &options)| (target.clone(), options)).collect(),
             expiry: Span(self.expiry),
             away_since,
+            sent_until: self.sent_until,
             exactly_once: self.exactly_once.clone(),
         };
         Some(Box::new(move |txn| txn.put_document(&stored.queue.to_string(), &stored)))
@@ -139,7 +150,7 @@ impl Session {
         }
         self.save_departure(shared);
         match successor {
-            Some(successor) => drop(successor.send(self)),
+            Some(successor) => successor.hand_over(self),
             None => self.wait_for_client(shared, tenure, Duration::ZERO),
         }
     }
@@ -155,7 +166,7 @@ impl Session {
                     biased;
                     () = &mut expired => return self.end(&shared).await,
                     () = &mut will_due, if self.will.is_some() => self.publish_will(&shared).await,
-                    successor = tenure.claimed() => return drop(successor.send(self)),
+                    successor = tenure.claimed() => return successor.hand_over(self),
                 }
             }
         });
@@ -163,7 +174,7 @@ impl Session {
 
     /// Disconnects the session's client, and perhaps ends the session.
     pub async fn dismiss(shared: &Arc<Shared>, key: SessionKey, end: bool) {
-        let (shared, (tenure, session)) = (shared.clone(), shared.registry.claim(key));
+        let (shared, (tenure, session)) = (shared.clone(), shared.registry.claim(key, Claimant::Admin));
         // As a task of its own, so that the session is not dropped if the caller goes away.
         let dismissal = tokio::spawn(async move {
             match session.await {

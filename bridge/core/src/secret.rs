@@ -54,6 +54,7 @@ impl Serialize for Secret {
 impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         // The usual message for a wrong type would quote the value.
-        String::deserialize(deserializer).map(Self::from).map_err(|_| de::Error::custom("expected text in quotes"))
+        let wrong = |_| de::Error::custom("expected a secret, password or token, as text in quotes");
+        String::deserialize(deserializer).map(Self::from).map_err(wrong)
     }
 }

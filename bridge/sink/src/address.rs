@@ -101,7 +101,7 @@ impl fmt::Display for BrokerAddress {
 pub fn describe(error: &ConnectionError) -> String {
     match error {
         ConnectionError::ConnectionRefused(code) => {
-            format!("the broker refused the connection ({code:?}); check the user and password")
+            format!("the broker refused the connection ({code:?}); check the user and password, and its access rules")
         }
         ConnectionError::Timeout(_) => "the broker did not answer in time".into(),
         ConnectionError::Io(error) | ConnectionError::MqttState(StateError::Io(error)) => error.to_string(),

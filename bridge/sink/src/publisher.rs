@@ -20,8 +20,9 @@ use mqhook_core::{message::Message, throttle::Throttle};
 use rumqttc::{
     Outgoing,
     v5::{
-        AsyncClient, ConnectionError, Event, EventLoop, MqttOptions,
+        AsyncClient, ConnectionError, Event, EventLoop, MqttOptions, StateError,
         mqttbytes::{
+            Error::InvalidConnectReturnCode,
             QoS,
             v5::{Packet, PubAck, PubAckReason, Publish, PublishProperties},
         },
@@ -36,6 +37,8 @@ use crate::{SetupError, describe};
 
 /// The most messages that await their PUBACK, unless the broker takes fewer.
 pub(crate) const WINDOW: u16 = 512;
+/// MQTT's reason code for a packet that is too large.
+const TOO_LARGE: u8 = 0x95;
 const RECONNECT_WAITS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(2));
 /// How long the thread goes on after the last handle is dropped.
 const LINGER: Duration = Duration::from_secs(5);
@@ -253,26 +256,48 @@ impl Worker {
 
     async fn listen(&self, events: &mut EventLoop, wait: &mut Duration) -> Link {
         loop {
-            match events.poll().await {
-                Err(error) => return error.into(),
-                // Packets go out in the order in which they were queued.
-                Ok(Event::Outgoing(Outgoing::Publish(packet_id))) => {
-                    let mut unconfirmed = self.unconfirmed.borrow_mut();
-                    let unsent =
-                        unconfirmed.iter_mut().find(|request| request.message.is_some() && request.packet_id.is_none());
-                    unsent.into_iter().for_each(|request| request.packet_id = Some(packet_id));
-                }
-                // A broker that is full will have room again, so this counts as being away.
-                Ok(Event::Incoming(Packet::PubAck(PubAck { reason: PubAckReason::QuotaExceeded, .. }))) => {
-                    return Link::Down { cause: "the broker is over its quota".into(), refused: false };
-                }
-                Ok(Event::Incoming(Packet::PubAck(ack))) => {
-                    self.prove(wait);
-                    self.confirm(ack);
-                }
-                Ok(_) => {}
+            let error = match events.poll().await {
+                Ok(event) => match self.hear(event, wait) {
+                    Some(down) => return down,
+                    None => continue,
+                },
+                Err(error) => error,
+            };
+            // What was read before the error still counts.
+            if let Some(down) = events.state.events.drain(..).find_map(|event| self.hear(event, wait)) {
+                return down;
             }
+            // Over its `message_size_limit`, Mosquitto answers with a code that no PUBACK may have. PUBACKs are in order.
+            if let ConnectionError::MqttState(StateError::Deserialization(InvalidConnectReturnCode(TOO_LARGE))) = error
+            {
+                let oldest = self.unconfirmed.borrow_mut().pop_front_if(|request| request.packet_id.is_some());
+                oldest.into_iter().for_each(|request| request.fail(PublishError::Refused("PacketTooLarge".into())));
+            }
+            return error.into();
         }
+    }
+
+    /// Gives the reason to end the connection, if there is one.
+    fn hear(&self, event: Event, wait: &mut Duration) -> Option<Link> {
+        match event {
+            // Packets go out in the order in which they were queued.
+            Event::Outgoing(Outgoing::Publish(packet_id)) => {
+                let mut unconfirmed = self.unconfirmed.borrow_mut();
+                let unsent =
+                    unconfirmed.iter_mut().find(|request| request.message.is_some() && request.packet_id.is_none());
+                unsent.into_iter().for_each(|request| request.packet_id = Some(packet_id));
+            }
+            // A broker that is full will have room again, so this counts as being away.
+            Event::Incoming(Packet::PubAck(PubAck { reason: PubAckReason::QuotaExceeded, .. })) => {
+                return Some(Link::Down { cause: "the broker is over its quota".into(), refused: false });
+            }
+            Event::Incoming(Packet::PubAck(ack)) => {
+                self.prove(wait);
+                self.confirm(ack);
+            }
+            _ => {}
+        }
+        None
     }
 
     fn confirm(&self, ack: PubAck) {

@@ -198,7 +198,7 @@ fn load(backup: impl BufRead, directory: &Path) -> Result<(), RestoreError> {
     let mut txn = Txn::new(&disk, &mut books);
     for line in lines {
         match serde_json::from_slice(&line?) {
-            Ok(Line::End { lines }) if lines == read => return Ok(txn.commit().map(drop)?),
+            Ok(Line::End { lines }) if lines == read => return Ok(txn.commit().and_then(|_| disk.close())?),
             Err(error) if error.is_eof() => break,
             Ok(line) if txn.load(&line)? => read += 1,
             _ => return Err(RestoreError::Damaged(read + 1)),

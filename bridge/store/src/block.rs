@@ -58,6 +58,7 @@ pub fn bucket_of(number: u64) -> u64 {
 /// Consecutive entries of a log. What trimming needs to know stands outside the pack.
 #[derive(Serialize, Deserialize)]
 pub struct Block {
+    pub count: u64,
     pub newest: UnixMillis,
     pub bodies: Vec<BodyId>,
     entries: Pack<Stored>,
@@ -66,6 +67,7 @@ pub struct Block {
 /// A block that entries are still added to.
 #[derive(Default)]
 pub struct OpenBlock {
+    count: u64,
     newest: UnixMillis,
     bodies: Vec<BodyId>,
     entries: Vec<u8>,
@@ -75,6 +77,7 @@ impl OpenBlock {
     const FULL: usize = 48 << 10;
 
     pub fn push(&mut self, stored: &Stored) -> Result<()> {
+        self.count += 1;
         self.newest = self.newest.max(stored.entry.received_at);
         self.bodies.extend(stored.body);
         self.entries = postcard::to_extend(stored, std::mem::take(&mut self.entries))?;
@@ -86,7 +89,7 @@ impl OpenBlock {
     }
 
     pub fn close(self) -> Block {
-        Block { newest: self.newest, bodies: self.bodies, entries: Pack::new(&self.entries) }
+        Block { count: self.count, newest: self.newest, bodies: self.bodies, entries: Pack::new(&self.entries) }
     }
 }
 
@@ -100,14 +103,18 @@ pub struct Page {
 impl Page {
     pub fn at(source: &impl Source, key: &Key) -> Result<Option<Self>> {
         let Some(block) = source.get::<Block>(key)? else { return Ok(None) };
-        let entries = block.entries.unpack()?;
-        Ok(Some(Self { first: key.last_number() + 1 - entries.len() as u64, entries }))
+        Ok(Some(Self { first: key.last_number(), entries: block.entries.unpack()? }))
     }
 
-    /// The first page that has an entry numbered `number` or higher.
-    pub fn from(disk: &Disk, queue: QueueId, number: u64) -> Result<Option<Self>> {
-        let keys = disk.keys(Table::Log.of(queue).number(number)..Table::Log.of(queue).and_below().end);
-        keys.map(|key| Self::at(disk, &key?)).find_map(Result::transpose).transpose()
+    /// The page that has the entry numbered `number`.
+    pub fn with(disk: &Disk, queue: QueueId, number: u64) -> Result<Option<Self>> {
+        // A cursor always wants the start of a block, and that takes no search.
+        let key = Table::Log.of(queue).number(number);
+        if let Some(page) = Self::at(disk, &key)? {
+            return Ok(Some(page));
+        }
+        let Some(key) = disk.keys_descending(Table::Log.of(queue)..key).next().transpose()? else { return Ok(None) };
+        Ok(Self::at(disk, &key)?.filter(|page| page.get(number).is_some()))
     }
 
     fn get(&self, number: u64) -> Option<&Stored> {
@@ -122,7 +129,7 @@ pub struct PageCache(Option<(QueueId, Page)>);
 impl PageCache {
     pub fn find(&mut self, disk: &Disk, queue: QueueId, number: u64) -> Result<Option<Stored>> {
         if !self.0.as_ref().is_some_and(|(cached, page)| *cached == queue && page.get(number).is_some()) {
-            self.0 = Page::from(disk, queue, number)?.map(|page| (queue, page));
+            self.0 = Page::with(disk, queue, number)?.map(|page| (queue, page));
         }
         Ok(self.0.as_ref().and_then(|(_, page)| page.get(number)).cloned())
     }

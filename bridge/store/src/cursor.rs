@@ -30,11 +30,8 @@ impl Cursor {
             if wanted >= end {
                 return Ok(None);
             }
-            // A later block is found only if a purge, not yet in the ledger, has removed the wanted one.
-            let Some(page) = Page::from(&self.queue.disk, self.queue.id, wanted)?.filter(|page| page.first <= wanted)
-            else {
-                return Ok(None);
-            };
+            // It is missing only if a purge, not yet in the ledger, has removed it.
+            let Some(page) = Page::with(&self.queue.disk, self.queue.id, wanted)? else { return Ok(None) };
             self.page = page;
             self.skip_to(wanted);
         }

@@ -215,15 +215,13 @@ impl Txn<'_> {
     fn trim(&mut self, queue: QueueId, end: u64, is_old: impl Fn(&Block) -> bool) -> Result<bool> {
         let (start, budget) = (self.books.ledgers[&queue].log.start, self.changes.written + SLICE_BYTES);
         let mut new_start = start;
-        for last in self.numbers(Table::Log, queue, start..end.max(start), SLICE)? {
-            let key = Table::Log.of(queue).number(last);
-            let Some(block) = self.changes.get(&key)?.filter(|block| self.changes.written < budget && is_old(block))
-            else {
-                break;
-            };
+        while new_start < end && self.changes.written < budget {
+            let key = Table::Log.of(queue).number(new_start);
+            let block = self.changes.get::<Block>(&key)?;
+            let Some(block) = block.filter(|block| new_start + block.count <= end && is_old(block)) else { break };
             self.changes.remove(&key)?;
             block.bodies.into_iter().try_for_each(|body| bodies::release(&mut self.changes, body))?;
-            new_start = last + 1;
+            new_start += block.count;
         }
         if new_start > start {
             let receipts = Table::Receipts.of(queue);

@@ -45,7 +45,7 @@ pub enum Table {
     Retained = 10,
     /// Queue, bucket of numbers, serial: the attempts of finished deliveries.
     Receipts = 11,
-    /// Queue, last number: a block of entries.
+    /// Queue, first number: a block of entries.
     Log = 12,
     /// Body: a large payload.
     Bodies = 13,
@@ -53,7 +53,7 @@ pub enum Table {
     Pieces = 14,
 }
 
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(Vec<u8>);
 
 impl Table {

@@ -2,8 +2,8 @@
 //!
 //! # Invariants
 //!
-//! - One thread writes. It runs the waiting [`Txn`] closures as one group, applies the group atomically, and calls
-//!   `fdatasync` before any of their [`Commit`]s resolves.
+//! - One thread writes. It runs the waiting [`Txn`] closures as one group, writes it to a journal, and calls
+//!   `fdatasync` before any of their [`Commit`]s resolves. A group counts whole or not at all.
 //! - A queue is a log of entries, numbered from 0 without gaps. An entry is *pending* until it is settled. Settling
 //!   finishes it, or holds it as a retry or a dead letter, which has its own copy and so outlives the log's history.
 //! - Nothing that is pending or waits for a retry is removed, except by a purge or by dropping its queue.

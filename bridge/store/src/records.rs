@@ -66,8 +66,8 @@ impl Queue {
         };
         let held = |table: Table, kind, count: u64| {
             let end = if count > 0 && wanted.is_none_or(|wanted| wanted == kind) { end } else { 0 };
-            let keys = self.disk.keys(table.of(self.id).number(0)..table.of(self.id).number(end));
-            Box::new(keys.rev().map(|key| Ok(key?.last_number()))) as Numbers
+            let keys = self.disk.keys_descending(table.of(self.id).number(0)..table.of(self.id).number(end));
+            Box::new(keys.map(|key| Ok(key?.last_number()))) as Numbers
         };
         let mut sources = [
             Box::new((in_log.start..in_log.end.min(end)).rev().map(Ok)) as Numbers,

@@ -15,8 +15,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokio::sync::watch;
 
 use crate::{
-    Commit, Error, FORMAT, Full, Queue, QueueId, Quota, Result, Retention, Snapshot, Txn, Usage,
-    disk::{Changes, Disk, Source},
+    Commit, Error, Full, Queue, QueueId, Quota, Result, Retention, Snapshot, Txn, Usage,
+    disk::{Disk, Source},
     janitor::Janitor,
     keys::{Key, Table},
     space::Space,
@@ -61,17 +61,7 @@ pub(crate) fn lock(data_dir: &Path) -> Result<File> {
 
 pub(crate) fn open_disk(directory: &Path) -> Result<Disk> {
     DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
-    let disk = Disk::open(&std::path::absolute(directory)?)?;
-    match disk.get(&Table::Format.key())? {
-        Some(FORMAT) => {}
-        Some(other) => return Err(Error::NewerFormat(other)),
-        None => {
-            let mut changes = Changes::new(&disk);
-            changes.insert(Table::Format.key(), &FORMAT)?;
-            changes.commit()?;
-        }
-    }
-    Ok(disk)
+    Disk::open(&std::path::absolute(directory)?)
 }
 
 #[derive(Clone)]

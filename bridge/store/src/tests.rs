@@ -20,7 +20,7 @@ use tempfile::TempDir;
 use tokio::runtime::{Builder, Runtime};
 
 use super::*;
-use crate::{disk::Changes, keys::Table};
+use crate::keys::Table;
 
 const YEAR: Duration = Duration::from_hours(365 * 24);
 const KEEP_ALL: Retention =
@@ -104,8 +104,10 @@ fn now() -> UnixMillis {
 
 /// An entry whose payload does not compress.
 fn entry(seed: u64, size: usize) -> Entry {
-    let payload: Vec<u8> =
-        (0u64..).flat_map(|block| Sha256::digest((seed << 32 | block).to_be_bytes())).take(size).collect();
+    let blocks = Vec::from_iter(
+        (0..=size as u64 / 32).map(|block| <[u8; 32]>::from(Sha256::digest((seed << 32 | block).to_be_bytes()))),
+    );
+    let payload: Vec<u8> = blocks.concat()[..size].into();
     Entry { received_at: now(), message: Message::new("a/b", payload), purpose: Purpose::Publish }
 }
 
@@ -155,11 +157,11 @@ fn a_newer_format_and_a_second_user_are_refused() {
     let mut bench = Bench::new(ROOMY, KEEP_ALL);
     assert!(matches!(Store::open(bench.directory.path(), ROOMY, KEEP_ALL), Err(Error::Locked(_))));
     bench.close();
-    let disk = eventually(|| disk::Disk::open(&bench.directory.path().join("store")).ok());
-    let mut changes = Changes::new(&disk);
-    changes.put(Table::Format.key(), &(FORMAT + 1)).unwrap();
-    changes.commit().unwrap();
-    drop(disk);
+    let config = sled::Config::new().path(bench.directory.path().join("store")).segment_size(2 << 20);
+    let database = eventually(|| config.open().ok());
+    database.insert(Table::Format.key(), &[FORMAT as u8 + 1]).unwrap();
+    database.flush().unwrap();
+    drop((database, config));
     eventually(|| {
         matches!(Store::open(bench.directory.path(), ROOMY, KEEP_ALL), Err(Error::NewerFormat(2))).then_some(())
     });
@@ -240,24 +242,35 @@ fn a_backup_shows_one_moment_and_a_cut_one_restores_nothing() {
 
 #[derive(Clone, Debug)]
 enum Action {
-    Append { count: u64, size: usize },
-    Settle { pick: u64, to: StateKind },
-    Replay { pick: u64 },
+    Append {
+        count: u64,
+        size: usize,
+    },
+    Settle {
+        pick: u64,
+        to: StateKind,
+    },
+    Replay {
+        pick: u64,
+    },
     PurgeDead,
     PurgeQueued,
     Reopen,
+    /// Leaves the journals as they are, as kill -9 does.
+    Crash,
     RestoreFromBackup,
 }
 
 fn any_action() -> impl Strategy<Value = Action> {
     let kind = prop::sample::select(vec![StateKind::Queued, StateKind::Delivered, StateKind::Dead]);
     prop_oneof![
-        6 => (1..12u64, prop::sample::select(vec![0, 300, 7000, 40_000])).prop_map(|(count, size)| Action::Append { count, size }),
+        6 => (1..12u64, prop::sample::select(vec![0, 300, 7000, 90_000])).prop_map(|(count, size)| Action::Append { count, size }),
         20 => (0..40u64, kind).prop_map(|(pick, to)| Action::Settle { pick, to }),
         5 => (0..40u64).prop_map(|pick| Action::Replay { pick }),
         1 => Just(Action::PurgeDead),
         1 => Just(Action::PurgeQueued),
         1 => Just(Action::Reopen),
+        2 => Just(Action::Crash),
         1 => Just(Action::RestoreFromBackup),
     ]
 }
@@ -314,6 +327,13 @@ fn perform(action: Action, bench: &mut Bench, queue: QueueId, model: &mut BTreeM
         }
         Action::Reopen => {
             bench.close();
+            bench.open();
+        }
+        Action::Crash => {
+            let store = bench.store.take().unwrap();
+            let crash = store.commit(|_| Err::<(), _>(Error::Closed));
+            assert!(bench.runtime.block_on(crash).is_err() && bench.runtime.block_on(store.ended()).is_err());
+            drop(store);
             bench.open();
         }
         Action::RestoreFromBackup => {

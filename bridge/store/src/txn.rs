@@ -123,8 +123,8 @@ impl<'a> Txn<'a> {
     }
 
     fn close_block(&mut self, queue: QueueId) -> Result<()> {
-        let Some(block) = self.open_blocks.remove(&queue) else { return Ok(()) };
-        self.changes.insert(Table::Log.of(queue).number(self.books.ledgers[&queue].log.end - 1), &block.close())
+        let Some(block) = self.open_blocks.remove(&queue).map(OpenBlock::close) else { return Ok(()) };
+        self.changes.insert(Table::Log.of(queue).number(self.books.ledgers[&queue].log.end - block.count), &block)
     }
 
     /// Judges a record of a source, and remembers it. `id` is unique within `scope`.

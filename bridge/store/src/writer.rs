@@ -145,13 +145,11 @@ impl Writer {
             let limit = if tidying || !jobs.is_empty() { Duration::ZERO } else { IDLE_TICK };
             let open = self.inbox.collect(&mut jobs, limit);
             let usage = self.measure()?;
-            if !open && (jobs.is_empty() || !usage.can_write()) {
-                return Ok(());
-            }
-            if usage.can_write() {
-                tidying = self.write_group(&mut jobs, usage.tight)?;
-            } else {
-                std::thread::sleep(IDLE_TICK / 4);
+            match (open, usage.can_write()) {
+                (false, true) if jobs.is_empty() => return self.disk.close(),
+                (_, true) => tidying = self.write_group(&mut jobs, usage.tight)?,
+                (true, false) => std::thread::sleep(IDLE_TICK / 4),
+                (false, false) => return Ok(()),
             }
         }
     }

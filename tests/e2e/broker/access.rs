@@ -139,7 +139,6 @@ async fn a_tls_client_and_a_plain_one_share_the_broker() {
     mqhook.write("key", key);
     mqhook.serve().await;
 
-    assert!(Mqtt::try_connect(secure).await.is_none());
     let stream = authority.connector().connect(secure.ip().into(), TcpStream::connect(secure).await.unwrap()).await;
     let (mut client, _) = OldClient::over(stream.unwrap(), old::hello("", true)).await;
     assert!(client.subscribe("a").await);

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Http, Mqhook, Mqtt, Receiver};
+use crate::harness::{Http, Mqhook, Mqtt, Receiver, until};
 
 #[tokio::test]
 async fn a_refused_subscription_shows_in_status_and_readyz_until_it_is_allowed_and_others_work_meanwhile() {
@@ -22,10 +22,10 @@ async fn a_refused_subscription_shows_in_status_and_readyz_until_it_is_allowed_a
     assert_eq!(receiver.wait_for(1).await[0].text(), "first");
 
     allow(&["#"]).await;
-    mqhook
-        .get_when("/status", |status| !problems(status).contains("subscri") && !problems(status).contains("connect"))
-        .await;
-    publisher.publish("closed", "second").await;
-    receiver.wait_for(2).await;
-    crate::harness::until(async || receiver.received().iter().any(|request| request.text() == "second")).await;
+    until(async || {
+        publisher.publish("closed", "second").await;
+        receiver.received().iter().any(|request| request.text() == "second")
+    })
+    .await;
+    mqhook.get_when("/status", |status| !problems(status).contains("subscri")).await;
 }

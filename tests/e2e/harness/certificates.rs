@@ -2,6 +2,7 @@
 
 use std::{net::IpAddr, sync::Arc};
 
+use mqhook_sink::tls::provider;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::{
     ClientConfig, RootCertStore, ServerConfig,
@@ -44,7 +45,7 @@ impl Authority {
     /// A server with this certificate and key. With `wants_client`, it insists on a certificate from this authority.
     pub fn acceptor(&self, (cert, key): (String, String), wants_client: bool) -> TlsAcceptor {
         let clients = if wants_client {
-            WebPkiClientVerifier::builder(self.roots()).build().unwrap()
+            WebPkiClientVerifier::builder_with_provider(self.roots(), provider()).build().unwrap()
         } else {
             WebPkiClientVerifier::no_client_auth()
         };
@@ -52,12 +53,13 @@ impl Authority {
             CertificateDer::from_pem_slice(cert.as_bytes()).unwrap(),
             PrivateKeyDer::from_pem_slice(key.as_bytes()).unwrap(),
         );
-        Arc::new(ServerConfig::builder().with_client_cert_verifier(clients).with_single_cert(vec![cert], key).unwrap())
-            .into()
+        let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+        Arc::new(builder.with_client_cert_verifier(clients).with_single_cert(vec![cert], key).unwrap()).into()
     }
 
     /// A client that trusts this authority.
     pub fn connector(&self) -> TlsConnector {
-        Arc::new(ClientConfig::builder().with_root_certificates(self.roots()).with_no_client_auth()).into()
+        let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions().unwrap();
+        Arc::new(builder.with_root_certificates(self.roots()).with_no_client_auth()).into()
     }
 }

@@ -4,7 +4,9 @@ mod brokers;
 mod browser;
 mod home_assistant;
 mod mcp;
+mod metrics;
 mod openapi;
+mod readme;
 mod receivers;
 mod senders;
 

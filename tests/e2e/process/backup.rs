@@ -11,7 +11,7 @@ const BATCH: &str = r#"{"accounts":[{"external_id":"jar","transactions":[{"exter
 #[tokio::test]
 async fn a_backup_of_a_running_server_restores_everything_on_another() {
     let (old, receiver) = (Mqhook::start("").await, Receiver::start().await);
-    receiver.answer(|request| Answer::Status(if request.text() == "refused" { 400 } else { 200 }));
+    receiver.answer(|request| Answer::Status(if request.body == "refused" { 400 } else { 200 }));
     let secret = old
         .create_webhook(
             json!({"name": "out", "url": receiver.url("/"), "topics": "t", "retry": [], "on_change": "payload"}),

@@ -95,7 +95,7 @@ fn announce(server: &Server, settings: &Settings, output: Output) -> Result<()> 
 }
 
 async fn reload(server: &Server, running: &Settings) {
-    let declared = Settings::load(running.file.as_deref()).and_then(|settings| {
+    let declared = running.reload().and_then(|settings| {
         settings.broker.choice()?;
         if running.needs_restart_for(&settings) {
             tracing::warn!("only webhooks, sources and users are reloaded; the other changes need a restart");

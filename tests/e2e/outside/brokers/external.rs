@@ -49,6 +49,7 @@ async fn subscriptions_follow_the_webhooks_as_they_change_and_across_a_restart()
     add_webhook(&mqhook, "out", &receiver, &["a/#"]).await;
     ready(&mqhook).await;
     assert!(is_subscribed(&mut publisher, "a/2").await);
+    receiver.wait_for(1).await;
     mqhook.api("PATCH", "/webhooks/out", json!({"topics": ["b/#"]})).await.expect(200);
     ready(&mqhook).await;
     assert!(!is_subscribed(&mut publisher, "a/3").await);
