@@ -1,9 +1,11 @@
 use std::{
     collections::{BTreeMap, HashSet},
     fs,
+    sync::LazyLock,
     time::{Duration, Instant, SystemTime},
 };
 
+use bytes::Bytes;
 use mqhook_core::{
     delivery::{Attempts, DeadLetter, DeadReason, Entry, Purpose, Retry},
     message::Message,
@@ -104,10 +106,10 @@ fn now() -> UnixMillis {
 
 /// An entry whose payload does not compress.
 fn entry(seed: u64, size: usize) -> Entry {
-    let blocks = Vec::from_iter(
-        (0..=size as u64 / 32).map(|block| <[u8; 32]>::from(Sha256::digest((seed << 32 | block).to_be_bytes()))),
-    );
-    let payload: Vec<u8> = blocks.concat()[..size].into();
+    static NOISE: LazyLock<Bytes> =
+        LazyLock::new(|| (0u32..1 << 16).map(|block| Sha256::digest(block.to_be_bytes()).to_vec()).collect::<Vec<_>>().concat().into());
+    // The step is longer than what the compressor looks back over.
+    let payload = NOISE.slice(seed as usize * 70_001 % (1 << 20)..).slice(..size);
     Entry { received_at: now(), message: Message::new("a/b", payload), purpose: Purpose::Publish }
 }
 

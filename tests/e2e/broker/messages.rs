@@ -8,11 +8,12 @@ async fn a_message_comes_at_the_lower_of_its_own_qos_and_the_subscription_s() {
     let (mqhook, levels) = (Mqhook::start("").await, [QoS::AtMostOnce, QoS::AtLeastOnce, QoS::ExactlyOnce]);
     for (wanted, lifetime) in (0..3).flat_map(|wanted| [(wanted, 0), (wanted, 60)]) {
         let mut subscriber = Hello::new("").lasting(lifetime).open(mqhook.broker).await;
-        let granted = subscriber.subscribe_to([Filter::new("a", levels[wanted])]).await;
+        let topic = format!("{wanted}/{lifetime}");
+        let granted = subscriber.subscribe_to([Filter::new(&topic, levels[wanted])]).await;
         assert_eq!(granted, [SubscribeReasonCode::Success(levels[wanted])]);
         for sent in 0..3 {
             let mut publisher = Mqtt::connect(mqhook.broker).await;
-            publisher.send([Packet::Publish(message("a", levels[sent], ""))]).await;
+            publisher.send([Packet::Publish(message(&topic, levels[sent], ""))]).await;
             assert_eq!(subscriber.peek().await.qos, levels[sent.min(wanted)]);
         }
     }

@@ -1,0 +1,198 @@
+"""The work that is measured. Each scenario yields a name and its figures for each measurement."""
+
+import http.client
+import json
+import re
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from programs import (
+    ADMIN, BROKER, MQHOOK, RECEIVER, SECRET, WORK,
+    mosquitto, mqhook, node_red, rmqtt, run, wait_until, webhook, yardstick,
+)  # fmt: skip
+
+ALL = {}
+LARGEST = {"backlog", "dedup"}
+
+OUT = f"mqtt http --verify {SECRET}"
+FLAT_OUT = "--events 200000 --ahead 5000"
+STEADY = "--events 5000 --rate 1000"
+BATCHES = f"http mqtt --body batch --sign {SECRET}"
+IN = f"{BATCHES} --path /api/v1/sources/webhook/ingest"
+
+
+def scenario(function):
+    ALL[function.__name__] = function
+    return function
+
+
+def fresh(name, options, settings=webhook()):
+    with mqhook(settings) as server:
+        return name, yardstick(options, server)
+
+
+def milliseconds(action):
+    started = time.perf_counter()
+    action()
+    return {"ms": round((time.perf_counter() - started) * 1000, 1)}
+
+
+def reading(process, file, key):
+    return int(re.search(rf"{key}:\s*(\d+)", Path(f"/proc/{process.pid}/{file}").read_text())[1])
+
+
+def megabytes(process, key):
+    return round(reading(process, "status", key) / 1024, 1)
+
+
+def admin(method, path, body=None, headers={"Authorization": f"Bearer {SECRET}"}):
+    connection = http.client.HTTPConnection("127.0.0.1", ADMIN)
+    connection.request(method, path, body, headers)
+    response = connection.getresponse()
+    response.text = response.read().decode()
+    assert response.status < 400, (path, response.text)
+    return response
+
+
+def state(key):
+    return json.loads(admin("GET", "/api/v1/webhooks/bench").text)[key]
+
+
+@scenario
+def peers():
+    with rmqtt() as peer:
+        yield "rmqtt: 1,000/s", yardstick(f"mqtt http {STEADY}", peer)
+        yield "rmqtt: outbound", yardstick(f"mqtt http {FLAT_OUT}", peer)
+    with mosquitto() as broker, node_red() as peer:
+        # It does not say when it has subscribed, and then its compiler needs warming.
+        time.sleep(3)
+        yardstick("mqtt http --events 5000 --ahead 128")
+        yield "Node-RED: 1,000/s", yardstick(f"{OUT} {STEADY}", broker, peer)
+        yield "Node-RED: outbound", yardstick(f"{OUT} --events 20000 --ahead 128", broker, peer)
+        yield "Node-RED: inbound", yardstick(f"{BATCHES} --path /ingest --events 40000 --connections 64", broker, peer)
+
+
+@scenario
+def main():
+    yield fresh("mqhook: 1,000/s", f"{OUT} {STEADY}")
+    yield fresh("mqhook: outbound", f"{OUT} {FLAT_OUT}")
+    yield fresh("mqhook: inbound", f"{IN} --events 200000 --connections 64")
+    with mosquitto() as broker, mqhook(f"broker.url = 'mqtt://127.0.0.1:{BROKER}'\n{webhook()}") as server:
+        wait_until(lambda: json.loads(admin("GET", "/api/v1/status").text)["ready"])
+        yield "mqhook: through Mosquitto", yardstick(f"{OUT} {FLAT_OUT}", broker, server)
+
+
+@scenario
+def webhooks():
+    ten = "".join(webhook(f"w{number}") for number in range(10))
+    yield fresh("one event to 10 webhooks", f"{OUT} --events 30000 --ahead 1000 --fanout 10", ten)
+    others = "".join(webhook(f"w{number}", events=f"mutation.type{number}.*") for number in range(999))
+    yield fresh("1,000 webhooks, one matches", f"{OUT} {FLAT_OUT}", others + webhook())
+    body = '{"text": "{{ payload.actor.name }} did {{ payload.entity_label }}", "points": {{ payload.context.points }}}'
+    yield fresh("a condition and a template", f"{OUT} {FLAT_OUT}", webhook(when="payload.context.points > 1", body=body))
+
+
+@scenario
+def endpoints():
+    certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=bench -keyout key.pem -out cert.pem"
+    run("sh", "-c", f"openssl {certificate} 2>/dev/null && cat cert.pem key.pem >tls.pem")
+    secure = webhook(url=f"https://127.0.0.1:{RECEIVER}/", ca_file="cert.pem")
+    yield fresh("HTTPS", f"{OUT} {FLAT_OUT} --tls tls.pem", secure)
+    slow = f"{OUT} --ahead 5000 --delay-ms 50"
+    yield fresh("an endpoint that takes 50 ms", f"{slow} --events 1000")
+    yield fresh("the same with concurrency 256", f"{slow} --events 10000", webhook(concurrency=256))
+
+
+@scenario
+def sizes():
+    for name, size, events, ahead in [("4 KiB", 4096, 50000, 2000), ("64 KiB", 65536, 5000, 200), ("1 MiB", 1 << 20, 300, 16)]:
+        yield fresh(f"outbound, {name}", f"{OUT} --size {size} --events {events} --ahead {ahead}")
+    for count, events in [(50, 4000), (5000, 40)]:
+        yield fresh(f"inbound, {count:,} transactions", f"{IN} --transactions {count} --events {events}")
+
+
+@scenario
+def senders():
+    yield fresh("50,000 topics", f"{OUT} {FLAT_OUT} --topics 50000")
+    yield fresh("500 publishers", f"{OUT} {FLAT_OUT} --connections 500 --window 4")
+    yield fresh("QoS 0", f"{OUT} {FLAT_OUT} --qos0")
+    yield fresh("a publisher that waits for each PUBACK", f"{OUT} --events 5000 --connections 1 --window 1")
+    yield fresh("the sink crate", f"sink http --verify {SECRET} --events 100000 --connections 1 --window 1000")
+    yield fresh("inbound, one connection", f"{IN} --events 5000 --connections 1")
+    yield fresh("inbound, random ids", f"{IN} --events 100000 --connections 64 --ids random")
+
+
+@scenario
+def idle():
+    started = time.perf_counter()
+    with mqhook(webhook()) as server:
+        ready = round((time.perf_counter() - started) * 1000, 1)
+        time.sleep(2)
+        written = reading(server, "io", "write_bytes")
+        time.sleep(3)
+        written = reading(server, "io", "write_bytes") - written
+        yield "idle", {"ready_ms": ready, "rss_mb": megabytes(server, "VmRSS"), "bytes_written": written}
+
+
+def interactive(store):
+    for command in ["status --json", "webhook list", "delivery list", "delivery list --state dead", "emit notify.x"]:
+        yield f"{store}: mqhook {command}", milliseconds(lambda: run("sh", "-c", f"{MQHOOK} {command} || true"))
+    for path in ["/api/v1/deliveries?state=queued", "/api/v1/deliveries?state=delivered", "/metrics", "/openapi.json"]:
+        yield f"{store}: GET {path}", milliseconds(lambda: admin("GET", path))
+
+
+def backup(store):
+    yield f"{store}: backup", milliseconds(lambda: run(MQHOOK, "backup", "backup.jsonl"))
+    yield f"{store}: restore", milliseconds(lambda: run(MQHOOK, "restore", "backup.jsonl", env={"MQHOOK_DATA_DIR": "restored"}))
+    (WORK / "backup.jsonl").unlink()
+    shutil.rmtree(WORK / "restored")
+
+
+def replay(store):
+    yield f"{store}: replay", milliseconds(lambda: run(MQHOOK, "webhook", "replay", "bench", "--since", "1h"))
+
+
+@scenario
+def small():
+    with mqhook(webhook()):
+        yardstick(f"{OUT} --events 100")
+        yield from interactive("100 deliveries")
+        yield from backup("100 deliveries")
+        yield from replay("100 deliveries")
+
+
+@scenario
+def backlog():
+    count = 1_000_000
+    with ThreadPoolExecutor() as background:
+        with mqhook() as server:
+            hook = {"name": "bench", "url": f"http://127.0.0.1:{RECEIVER}/", "events": "mutation.item.*", "secret": SECRET}
+            admin("POST", "/api/v1/webhooks", json.dumps(hook | {"paused": True}))
+            ledger = background.submit(yardstick, f"{OUT} --events {count} --patience 90")
+            wait_until(lambda: time.sleep(0.1) or state("queued") == count)
+            disk = sum(file.stat().st_blocks for file in (WORK / "data/store").iterdir()) // 2048
+            yield "a backlog of 1,000,000", {"peak_rss_mb": megabytes(server, "VmHWM"), "disk_mb": disk}
+            yield from interactive("backlog")
+            yield from backup("backlog")
+        started = time.perf_counter()
+        with mqhook(fresh=False) as server:
+            yield "backlog: ready after kill -9", {"ms": round((time.perf_counter() - started) * 1000)}
+            admin("POST", "/api/v1/webhooks/bench/resume")
+            drain = milliseconds(ledger.result)["ms"]
+            figures = {"per_second": round(count / drain * 1000), "peak_rss_mb": megabytes(server, "VmHWM")}
+            yield "backlog: drain", figures | {"lost": ledger.result()["lost"]}
+            yield from interactive("100,000 in history")
+            yield from replay("100,000 in history")
+
+
+@scenario
+def dedup():
+    with mqhook() as server:
+        yield "storing 10,000,000 dedup keys", yardstick(f"{IN} --transactions 5000 --events 2000 --connections 1 --ids spread --patience 60", server)
+    started = time.perf_counter()
+    with mqhook(fresh=False) as server:
+        yield "with them: ready after kill -9", {"ms": round((time.perf_counter() - started) * 1000)}
+        for ids, events in [("counting", 200000), ("random", 50000)]:
+            yield f"with them: inbound, {ids} ids", yardstick(f"{IN} --events {events} --connections 64 --ids {ids}", server)

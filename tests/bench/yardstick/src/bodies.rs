@@ -1,0 +1,47 @@
+//! What is sent. Each body holds its event's label.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use crate::{Body, Ids, Options};
+
+pub fn make(options: &Options, number: usize, label: &str) -> String {
+    let (start, end) = match options.body {
+        Body::Envelope => (
+            format!(
+                r#"{{"event":"mutation.item.update","timestamp":"2027-01-02T10:00:00Z","actor":{{"uid":"u1","name":"Aoife"}},"entity_type":"item","entity_uid":"i{number}","entity_label":"{label}","context":{{"points":5,"note":""#
+            ),
+            r#""}}"#,
+        ),
+        Body::Batch => {
+            let transaction = |index| {
+                let id = transaction_id(options, number, label, index);
+                format!(r#"{{"external_id":"{id}","amount":"-12.50","date":1798884000,"description":""#)
+            };
+            let transactions = (0..options.transactions).map(transaction).collect::<Vec<_>>().join(r#""},"#);
+            let label = if options.ids == Ids::Counting { "" } else { label };
+            (
+                format!(
+                    r#"{{"accounts":[{{"external_id":"a1","name":"Checking","currency":"EUR","transactions":[{transactions}{label}"#
+                ),
+                r#""}]}]}"#,
+            )
+        }
+    };
+    [&start, &"x".repeat(options.size.saturating_sub(start.len() + end.len())), end].concat()
+}
+
+fn transaction_id(options: &Options, number: usize, label: &str, index: usize) -> String {
+    match options.ids {
+        Ids::Counting if index == 0 => label.into(),
+        Ids::Counting => format!("{label}-{index:05}"),
+        Ids::Spread => {
+            let step = usize::MAX / (options.events * options.transactions);
+            format!("{:016x}", (number * options.transactions + index) * step)
+        }
+        Ids::Random => {
+            let mut hasher = DefaultHasher::new();
+            (label, index).hash(&mut hasher);
+            format!("{:016x}", hasher.finish())
+        }
+    }
+}
