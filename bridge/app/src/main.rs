@@ -10,9 +10,6 @@ use std::{io, process::ExitCode};
 use clap::Parser;
 use rustix::fs::Mode;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 fn main() -> ExitCode {
     // Each file that mqhook makes can hold secrets.
     rustix::process::umask(Mode::RWXG | Mode::RWXO);

@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::{
     Shared,
     peer::{Forward, Peer, PeerId},
-    router::{MAX_FILTERS, Router, RouterDied},
+    router::{MAX_FILTERS, Matches, Router, RouterDied},
     subscriptions::{self, Subscriber, Subscribers},
 };
 
@@ -64,7 +64,7 @@ impl LiveSubscriptions {
     }
 
     /// `numbers` are the router's answer for the topic, if it had room for it.
-    fn deliver(&self, live: Live, numbers: Option<Vec<usize>>) {
+    fn deliver(&self, live: Live, numbers: Option<Matches>) {
         let Live { message, publisher, shared } = live;
         let mut matched: Vec<&Subscriber> = match numbers {
             Some(numbers) => numbers.iter().flat_map(|&number| self.routed[number].1.values()).collect(),

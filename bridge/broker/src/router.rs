@@ -1,9 +1,9 @@
-//! rumqttd's router, behind one link that asks it which filters match each message.
+//! rumqttd's router, behind one link that asks it which filters match a topic. Its answers are kept.
 //!
 //! The router never sees a client, a payload or a QoS above 0. That leaves out its takeover, its sessions, its
 //! acknowledgements and its retained messages, where ordinary clients make it panic or lose data.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use bytes::{Buf, Bytes};
 use mqhook_core::topic::Filter;
@@ -35,11 +35,15 @@ impl From<LinkError> for RouterDied {
     }
 }
 
+/// The numbers of the filters that match a topic.
+pub type Matches = Arc<[usize]>;
+
 pub struct Router {
     tx: LinkTx,
     rx: LinkRx,
     filters: usize,
-    topics: HashSet<Arc<str>>,
+    /// The topics that the router has been told of, with its answer unless a filter has been added since.
+    topics: HashMap<Arc<str>, Option<Matches>>,
     rounds: usize,
 }
 
@@ -61,7 +65,7 @@ impl Router {
             ..RouterConfig::default()
         };
         let (tx, rx, _) = LinkBuilder::new("mqhook", rumqttd::Router::new(0, config).spawn()).build()?;
-        let mut router = Self { tx, rx, filters: 0, topics: HashSet::new(), rounds: 0 };
+        let mut router = Self { tx, rx, filters: 0, topics: HashMap::new(), rounds: 0 };
         ROUND_ENDS.iter().for_each(|end| router.subscribe(end.to_string(), None));
         for _ in ROUND_ENDS {
             router.finish_round(&mut []).await?;
@@ -72,6 +76,7 @@ impl Router {
     /// Filters are numbered from 0 in the order in which they are added. There is room for [`MAX_FILTERS`].
     pub fn add_filter(&mut self, filter: &Filter) {
         self.filters += 1;
+        self.topics.values_mut().for_each(|matches| *matches = None);
         self.subscribe(prefixed(filter), Some(self.filters));
     }
 
@@ -87,22 +92,30 @@ impl Router {
         self.tx.buffer().push_back(Packet::Subscribe(Subscribe { pkid: 1, filters: vec![filter] }, Some(properties)));
     }
 
-    /// For each topic, the numbers of the filters that match it, or `None` if the router has no room for that topic.
-    pub async fn route(&mut self, topics: &[&Arc<str>]) -> Result<Vec<Option<Vec<usize>>>, RouterDied> {
-        let (mut matches, mut round_bytes) = (Vec::with_capacity(topics.len()), 0);
-        for (index, &topic) in (0u32..).zip(topics) {
+    /// For each topic, the filters that match it, or `None` if the router has no room for that topic.
+    pub async fn route(&mut self, topics: &[&Arc<str>]) -> Result<Vec<Option<Matches>>, RouterDied> {
+        let mut unanswered = Vec::new();
+        for &topic in topics {
             let has_room = self.topics.len() < MAX_TOPICS && topic.len() <= LONGEST_TOPIC;
-            let is_known = self.topics.contains(topic) || (has_room && self.topics.insert(topic.clone()));
-            if !is_known {
-                matches.push(None);
-                continue;
+            if self.topics.get(topic).map_or(has_room, Option::is_none) {
+                self.topics.insert(topic.clone(), Some(Matches::default()));
+                unanswered.push(topic);
             }
+        }
+        for (topic, matches) in unanswered.iter().zip(self.ask(&unanswered).await?) {
+            self.topics.insert(Arc::clone(topic), Some(matches.into()));
+        }
+        Ok(topics.iter().map(|&topic| self.topics.get(topic).cloned().flatten()).collect())
+    }
+
+    async fn ask(&mut self, topics: &[&Arc<str>]) -> Result<Vec<Vec<usize>>, RouterDied> {
+        let (mut matches, mut round_bytes) = (vec![Vec::new(); topics.len()], 0);
+        for (index, topic) in (0u32..).zip(topics) {
             if round_bytes + topic.len() + MESSAGE_OVERHEAD > SEGMENT {
                 self.finish_round(&mut matches).await?;
                 round_bytes = 0;
             }
             round_bytes += topic.len() + MESSAGE_OVERHEAD;
-            matches.push(Some(Vec::new()));
             let publish =
                 Publish::new(Bytes::from(prefixed(topic)), Bytes::copy_from_slice(&index.to_be_bytes()), false);
             self.tx.buffer().push_back(Packet::Publish(publish, None));
@@ -113,7 +126,7 @@ impl Router {
         Ok(matches)
     }
 
-    async fn finish_round(&mut self, matches: &mut [Option<Vec<usize>>]) -> Result<(), RouterDied> {
+    async fn finish_round(&mut self, matches: &mut [Vec<usize>]) -> Result<(), RouterDied> {
         self.rounds += 1;
         self.tx.publish(ROUND_ENDS[self.rounds % 2], "end")?;
         loop {
@@ -121,7 +134,7 @@ impl Router {
             let Some(&id) = forward.properties.as_ref().and_then(|p| p.subscription_identifiers.first()) else {
                 return Ok(());
             };
-            if let Some(Some(filters)) = matches.get_mut(forward.publish.payload.get_u32() as usize) {
+            if let Some(filters) = matches.get_mut(forward.publish.payload.get_u32() as usize) {
                 filters.push(id - 1);
             }
         }
@@ -161,7 +174,7 @@ mod tests {
             let topics: Vec<Arc<str>> =
                 (0..round * 7 % 400).map(|n| format!("{}/{}", ["a", "é", "$SYS"][n % 3], n % 50).into()).collect();
             for (topic, found) in topics.iter().zip(router.route(&Vec::from_iter(&topics)).await.unwrap()) {
-                let mut found = found.unwrap();
+                let mut found = found.unwrap().to_vec();
                 found.sort();
                 assert_eq!(found, Vec::from_iter((0..filters.len()).filter(|&n| filters[n].matches(topic))), "{topic}");
             }

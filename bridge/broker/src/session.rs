@@ -22,6 +22,8 @@ use crate::{
     subscriptions::{Options, Subscriber, Target},
 };
 
+const GRACE_AFTER_START: Duration = Duration::from_hours(1);
+
 pub struct Session {
     pub key: SessionKey,
     pub peer: Arc<Peer>,
@@ -115,7 +117,9 @@ impl Session {
                 session.sent_until = shared.store.queue(stored.queue)?.ledger().received();
                 session.save_departure(shared);
             }
-            let away_for = stored.away_since.map_or(Duration::ZERO, |since| now().since(since));
+            // A clock that was or is wrong must not end a session before its client has had a chance to return.
+            let longest = session.expiry - (session.expiry / 10).min(GRACE_AFTER_START);
+            let away_for = stored.away_since.map_or(Duration::ZERO, |since| now().since(since)).min(longest);
             session.wait_for_client(shared, shared.registry.claim(stored.key, Claimant::Client).0, away_for);
         }
         Ok(())

@@ -219,6 +219,13 @@ impl<'a> ObjectWriter<'a> {
 }
 
 pub fn write_string(out: &mut Vec<u8>, text: &str) {
+    // Most text needs no escape, and with no early exit this check takes many bytes at a time.
+    if text.bytes().fold(true, |is_plain, byte| is_plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\')) {
+        out.reserve(text.len() + 2);
+        out.push(b'"');
+        out.extend_from_slice(text.as_bytes());
+        return out.push(b'"');
+    }
     serde_json::to_writer(out, text).expect("a string always serializes into memory");
 }
 

@@ -106,8 +106,9 @@ fn now() -> UnixMillis {
 
 /// An entry whose payload does not compress.
 fn entry(seed: u64, size: usize) -> Entry {
-    static NOISE: LazyLock<Bytes> =
-        LazyLock::new(|| (0u32..1 << 16).map(|block| Sha256::digest(block.to_be_bytes()).to_vec()).collect::<Vec<_>>().concat().into());
+    static NOISE: LazyLock<Bytes> = LazyLock::new(|| {
+        (0u32..1 << 16).map(|block| Sha256::digest(block.to_be_bytes()).to_vec()).collect::<Vec<_>>().concat().into()
+    });
     // The step is longer than what the compressor looks back over.
     let payload = NOISE.slice(seed as usize * 70_001 % (1 << 20)..).slice(..size);
     Entry { received_at: now(), message: Message::new("a/b", payload), purpose: Purpose::Publish }

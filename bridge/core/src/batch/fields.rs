@@ -126,7 +126,7 @@ pub struct Record {
 
 impl Default for Record {
     fn default() -> Self {
-        Self { json: Vec::with_capacity(128), content: Vec::with_capacity(128) }
+        Self { json: Vec::with_capacity(256), content: Vec::with_capacity(256) }
     }
 }
 

@@ -5,17 +5,20 @@ use std::{collections::BTreeSet, sync::Arc};
 use bytes::Bytes;
 use mqhook_core::{
     batch::{Account, Batch},
+    event::SYNC_COMPLETED_NAME,
     message::Message,
     revision::{Fingerprint, Novelty, Sighting},
     time::UnixMillis,
     topic::SYNC_COMPLETED,
 };
-use mqhook_sink::Details;
 use mqhook_store::{Result, Txn};
 use serde::{Deserialize, Serialize};
 
 use super::Source;
-use crate::outbox::{self, Intake};
+use crate::{
+    ambient::new_id,
+    outbox::{self, Intake},
+};
 
 /// Scopes of dedup keys. A transaction's scope is its account's id, which holds a colon, and these do not.
 const ACCOUNTS: &str = "account";
@@ -107,6 +110,23 @@ impl Arrival {
         Ok(novelty != Novelty::Duplicate)
     }
 
+    /// `sync.completed`. Nothing in it needs escaping, since a name has only letters, digits and a few marks.
+    fn completion(&self, counts: Counts) -> Message {
+        let Counts {
+            accounts,
+            new_transactions: new,
+            updated_transactions: updated,
+            duplicate_transactions: duplicate,
+        } = counts;
+        let (id, now, name) = (new_id(), self.now, &self.source.stored.fields.name);
+        let envelope = format!(
+            "{{\"id\":\"{id}\",\"event\":\"{SYNC_COMPLETED_NAME}\",\"timestamp\":\"{now}\",\"entity_type\":\"source\",\
+             \"entity_uid\":\"{name}\",\"context\":{{\"source\":\"{name}\",\"accounts\":{accounts},\
+             \"new_transactions\":{new},\"updated_transactions\":{updated},\"duplicate_transactions\":{duplicate}}}}}"
+        );
+        Message::new(SYNC_COMPLETED, envelope)
+    }
+
     /// Publishes what is new or changed in a batch, and then `sync.completed`, which is also the row of the sync log.
     ///
     /// `id` is the sender's id for the push. A retry is signed afresh, so only that tells it from a change back.
@@ -134,16 +154,7 @@ impl Arrival {
         if has_news || counts.new_transactions + counts.updated_transactions > 0 {
             self.announce(txn, Message::new(self.topic("batch"), batch.to_json()))?;
         }
-        let name = &*self.source.stored.fields.name;
-        let completed = Details::new()
-            .entity_type("source")
-            .entity_uid(name)
-            .context("source", name)
-            .context("accounts", counts.accounts)
-            .context("new_transactions", counts.new_transactions)
-            .context("updated_transactions", counts.updated_transactions)
-            .context("duplicate_transactions", counts.duplicate_transactions);
-        self.announce(txn, completed.into_message(SYNC_COMPLETED))?;
+        self.announce(txn, self.completion(counts))?;
         Ok(Accepted::Batch { counts, unknown_fields: batch.unknown_fields })
     }
 }

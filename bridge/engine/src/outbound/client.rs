@@ -153,8 +153,10 @@ async fn connect_to_first_allowed(
 impl Connection {
     async fn over(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Self, Failure> {
         // Small devices often compare header names by case.
-        let handshake =
-            Builder::new().title_case_headers(true).max_buf_size(READ_BYTES).handshake(TokioIo::new(stream));
+        let mut builder = Builder::new();
+        // Copying a usual body behind its head costs less than a vectored write does.
+        builder.title_case_headers(true).max_buf_size(READ_BYTES).writev(false);
+        let handshake = builder.handshake(TokioIo::new(stream));
         let (sender, driver) = handshake.await.map_err(Failure::Broken)?;
         Ok(Self { sender, driver: Some(Box::pin(driver)) })
     }

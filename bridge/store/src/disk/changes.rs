@@ -41,7 +41,9 @@ impl<'a> Changes<'a> {
 
     /// Stores a value under a key that has none.
     pub fn insert(&mut self, key: Key, value: &impl Serialize) -> Result<()> {
-        let mut bytes = postcard::to_extend(value, vec![0, 0])?;
+        let mut bytes = Vec::with_capacity(128);
+        bytes.extend([0, 0]);
+        bytes = postcard::to_extend(value, bytes)?;
         let further = u16::try_from((bytes.len() - 1) / PIECE).map_err(std::io::Error::other)?;
         bytes[..2].copy_from_slice(&further.to_be_bytes());
         let mut pieces = bytes.chunks(PIECE);

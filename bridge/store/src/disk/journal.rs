@@ -17,6 +17,7 @@ use crate::{Error, Result, keys::Key};
 
 /// A round ends once it has this many bytes.
 const SIZE: u64 = 1 << 20;
+const PAGE: usize = 4096;
 const HEADER: usize = 16;
 
 pub struct Journal {
@@ -35,7 +36,8 @@ impl Journal {
         let tag = bytes.first_chunk().copied().map_or(0, u64::from_be_bytes);
         let values = if tag == 0 { Values::new() } else { read_round(&bytes, tag)? };
         // With real zeros, and not a hole, a later `fdatasync` has no metadata to write.
-        file.write_all_at(&vec![0; (SIZE as usize).saturating_sub(bytes.len())], bytes.len() as u64)?;
+        // Page by page, since Linux would keep them as one large page, and go through all of it at each sync.
+        (bytes.len() as u64..SIZE).step_by(PAGE).try_for_each(|offset| file.write_all_at(&[0; PAGE], offset))?;
         Ok((Self { file, tag, end: 0 }, values))
     }
 
