@@ -6,6 +6,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod broker;
+mod faults;
 mod harness;
 mod home_assistant;
 mod inbound;

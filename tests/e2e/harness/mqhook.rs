@@ -59,13 +59,18 @@ impl Mqhook {
         self.directory.path().join(name)
     }
 
+    pub fn data_dir(&self) -> PathBuf {
+        self.env.iter().rfind(|(name, _)| name == "MQHOOK_DATA_DIR").unwrap().1.clone().into()
+    }
+
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
         fs::write(self.path(name), content).unwrap();
         self.path(name)
     }
 
+    /// `E2E_BINARY` can name another build.
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_mqhook"));
+        let mut command = Command::new(std::env::var_os("E2E_BINARY").unwrap_or(env!("CARGO_BIN_EXE_mqhook").into()));
         std::env::vars()
             .filter(|(name, _)| name.starts_with("MQHOOK_"))
             .for_each(|(name, _)| _ = command.env_remove(name));
@@ -80,11 +85,15 @@ impl Mqhook {
 
     /// Starts the server, on the same addresses each time, and gives what it announced.
     pub async fn serve(&mut self) -> Value {
+        self.try_serve().await.expect("mqhook did not start")
+    }
+
+    pub async fn try_serve(&mut self) -> Option<Value> {
         let log = File::options().create(true).append(true).open(self.path("log")).unwrap();
         let mut process = self.command(&["serve", "--json"]).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let announcement = in_time(BufReader::new(process.stdout.take().unwrap()).lines().next_line()).await.unwrap();
         self.process = Some(process);
-        serde_json::from_str(&announcement.expect("mqhook did not start")).unwrap()
+        Some(serde_json::from_str(&announcement?).unwrap())
     }
 
     pub fn pid(&self) -> u32 {
@@ -129,7 +138,7 @@ impl Mqhook {
 
     /// A request to the admin port with the token. A null `body` is sent as none.
     pub async fn admin(&self, method: &str, path: &str, body: Value) -> Reply {
-        let token = fs::read_to_string(self.path("data/admin.token")).unwrap();
+        let token = fs::read_to_string(self.data_dir().join("admin.token")).unwrap();
         let body = if body.is_null() { String::new() } else { body.to_string() };
         Http::once(self.admin, method, path, &[("authorization", format!("Bearer {}", token.trim()))], body.as_bytes())
             .await

@@ -55,10 +55,13 @@ impl Mqtt {
 
     /// Starts or resumes a session that lasts an hour.
     pub async fn persistent(address: SocketAddr, client_id: &str) -> Self {
+        Self::try_persistent(address, client_id).await.unwrap()
+    }
+
+    pub async fn try_persistent(address: SocketAddr, client_id: &str) -> Option<Self> {
         let properties = Some(ConnectProperties { session_expiry_interval: Some(3600), ..ConnectProperties::new() });
         Self::accepted(address, Connect { keep_alive: 0, client_id: client_id.into(), clean_start: false, properties })
             .await
-            .unwrap()
     }
 
     pub async fn subscriber(address: SocketAddr, filter: &str) -> Self {

@@ -87,6 +87,10 @@ impl Receiver {
         self.received.borrow().clone()
     }
 
+    pub fn forget(&self) {
+        self.received.send_replace(Vec::new());
+    }
+
     /// All requests so far, once there are at least `count`.
     #[track_caller]
     pub fn wait_for(&self, count: usize) -> impl Future<Output = Vec<Received>> {

@@ -14,6 +14,8 @@ use std::{path::PathBuf, process::Stdio};
 
 use tokio::process::Command;
 
+pub use self::brokers::mosquitto::{Mosquitto, ready};
+
 /// Where `tests/outside/install` puts the Python and npm packages.
 fn packages() -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("target/outside")

@@ -32,6 +32,8 @@ use crate::{
 const SETTLE_PATIENCE: Duration = Duration::from_millis(25);
 /// No more deliveries are drawn while this many outcomes wait for the store.
 const MAX_UNSETTLED: usize = 4096;
+/// How much of an outage this process must have seen before it gives up. The wall clock alone may have jumped.
+const OUTAGE_WITNESSED: Duration = Duration::from_hours(1);
 const IDLE_CONNECTIONS: Duration = Duration::from_secs(60);
 
 struct Finished {
@@ -81,6 +83,7 @@ pub struct Worker {
     activity: Arc<Activity>,
     backlog: Backlog,
     availability: Availability,
+    down_since: Option<Instant>,
     limiter: Option<Limiter>,
     stamp: Stamp,
     idle: Vec<Connection>,
@@ -99,6 +102,7 @@ impl Worker {
             } else {
                 Availability::default()
             },
+            down_since: None,
             limiter: webhook.fields().rate_limit.map(Rate::evenly),
             backlog: Backlog::new(queue),
             outbound,
@@ -227,6 +231,7 @@ impl Worker {
     /// The age at which deliveries expire just now, if they do.
     fn expiry(&self, now: UnixMillis) -> Option<Expiry> {
         let outage_is_over_long = self.availability.has_failed_probe()
+            && self.down_since.is_some_and(|since| since.elapsed() >= OUTAGE_WITNESSED)
             && self.stamp.failing_since.is_some_and(|since| now.since(since) >= LONGEST_OUTAGE);
         let limits = [
             self.webhook.fields().max_age.map(|age| Expiry { age, limit: "its max_age of" }),
@@ -264,7 +269,8 @@ impl Worker {
         let jitter = if verdict == Verdict::Success { 0.0 } else { jitter() };
         let report = Report { delivery: delivery.number, verdict, probe, troubled_since, ended_at };
         let fault = self.availability.record(report, schedule, Instant::now(), jitter);
-        self.activity.down.store(self.availability.has_failed_probe(), Relaxed);
+        self.down_since = self.availability.has_failed_probe().then(|| self.down_since.unwrap_or_else(Instant::now));
+        self.activity.down.store(self.down_since.is_some(), Relaxed);
 
         let error = attempt.error.clone().unwrap_or_default();
         delivery.attempts.push(attempt);

@@ -1,0 +1,2 @@
+/* Takes fdatasync out. */
+int fdatasync(int descriptor) { return 0; }
