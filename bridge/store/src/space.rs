@@ -25,7 +25,7 @@ pub struct Quota {
 }
 
 /// Why nothing new is taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Full {
     #[error("the store has reached storage.max_size; let the queues drain, purge them, or raise the limit")]
@@ -34,7 +34,7 @@ pub enum Full {
     Disk,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Usage {
     /// The bytes on disk that the content needs. The file is often larger, and that room is used again.
     pub used: u64,

@@ -24,7 +24,7 @@ const PUSHES: &str = "push";
 const BATCHES: &str = "batch";
 
 /// What a batch held.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Counts {
     pub accounts: u64,
     pub new_transactions: u64,
@@ -33,7 +33,7 @@ pub struct Counts {
 }
 
 /// What a sender is told.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, utoipa::ToSchema)]
 #[serde(untagged)]
 pub enum Accepted {
     Batch {

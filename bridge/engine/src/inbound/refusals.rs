@@ -12,9 +12,10 @@ use serde::{Deserialize, Serialize};
 /// They are kept in memory only, so that a stranger cannot make mqhook write to its disk.
 const KEPT: usize = 20;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct RefusedPush {
     pub at: UnixMillis,
+    #[schema(value_type = String)]
     pub from: IpAddr,
     pub reason: String,
     pub error: String,

@@ -14,7 +14,7 @@ use super::{
     template::{Condition, Expression, Null, Scope},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, utoipa::ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Step {
     OnChange,
@@ -53,7 +53,7 @@ pub struct Readings {
     cooldown: Option<(String, Duration)>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct StepVerdict {
     pub filter: Step,
     pub passes: bool,
