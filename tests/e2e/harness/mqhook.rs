@@ -23,6 +23,7 @@ pub struct Mqhook {
     pub admin: SocketAddr,
     /// Variables for the server and the CLI. They override the settings file.
     pub env: Vec<(String, String)>,
+    pub program: PathBuf,
     process: Option<Child>,
     directory: TempDir,
 }
@@ -40,7 +41,8 @@ impl Mqhook {
     pub fn new(settings: &str) -> Self {
         let (broker, ingest, admin, directory) =
             (free_address(), free_address(), free_address(), TempDir::new().unwrap());
-        let mut mqhook = Self { broker, ingest, admin, env: Vec::new(), process: None, directory };
+        let program = env!("CARGO_BIN_EXE_mqhook").into();
+        let mut mqhook = Self { broker, ingest, admin, env: Vec::new(), program, process: None, directory };
         for (section, address) in [("BROKER", broker), ("INGEST", ingest), ("ADMIN", admin)] {
             mqhook.env.push((format!("MQHOOK_{section}__LISTEN"), address.to_string()));
         }
@@ -65,7 +67,7 @@ impl Mqhook {
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_mqhook"));
+        let mut command = Command::new(&self.program);
         std::env::vars()
             .filter(|(name, _)| name.starts_with("MQHOOK_"))
             .for_each(|(name, _)| _ = command.env_remove(name));
@@ -127,11 +129,15 @@ impl Mqhook {
         Run { success: output.status.success(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }
 
+    /// The generated admin token.
+    pub fn token(&self) -> String {
+        fs::read_to_string(self.path("data/admin.token")).unwrap().trim().into()
+    }
+
     /// A request to the admin port with the token. A null `body` is sent as none.
     pub async fn admin(&self, method: &str, path: &str, body: Value) -> Reply {
-        let token = fs::read_to_string(self.path("data/admin.token")).unwrap();
         let body = if body.is_null() { String::new() } else { body.to_string() };
-        Http::once(self.admin, method, path, &[("authorization", format!("Bearer {}", token.trim()))], body.as_bytes())
+        Http::once(self.admin, method, path, &[("authorization", format!("Bearer {}", self.token()))], body.as_bytes())
             .await
     }
 
