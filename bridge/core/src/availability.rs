@@ -6,6 +6,7 @@
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::time::{Span, UnixMillis};
 
@@ -15,8 +16,9 @@ pub const LONGEST_OUTAGE: Duration = Duration::from_hours(72);
 pub const LONGEST_RETRY_AFTER: Duration = Duration::from_hours(1);
 
 /// The waits between the attempts of a delivery.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(transparent)]
+#[schema(as = RetrySchedule)]
 pub struct Schedule(pub Vec<Span>);
 
 impl Default for Schedule {

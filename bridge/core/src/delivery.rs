@@ -5,6 +5,7 @@
 use std::{sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::{message::Message, time::UnixMillis};
 
@@ -46,7 +47,7 @@ impl Purpose {
 }
 
 /// One HTTP request of a delivery.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 pub struct Attempt {
     pub at: UnixMillis,
     pub duration_ms: u32,
@@ -65,7 +66,7 @@ impl Attempt {
 }
 
 /// The attempts of a delivery, oldest first.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(transparent)]
 pub struct Attempts(pub Vec<Attempt>);
 
@@ -103,7 +104,8 @@ pub struct DeadLetter {
     pub attempts: Attempts,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Why a delivery was given up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum DeadReason {
     /// The endpoint refused every attempt of the schedule.

@@ -7,6 +7,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use crate::topic::{self, Filter, SYNC_COMPLETED};
 
@@ -36,8 +37,9 @@ pub fn entity_type_of(name: &str) -> Option<&str> {
 }
 
 /// Selects events by their exact name, or by its start if it ends in `*`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "String")]
+#[schema(as = EventPattern, min_length = 1, examples("notify.*"))]
 pub struct Pattern(String);
 
 impl Pattern {

@@ -7,11 +7,12 @@ use base64::{
 use hmac::{Hmac, Mac};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
+use utoipa::ToSchema;
 
 use crate::secret::Secret;
 
 /// How a secret becomes a key. It is never guessed from a `whsec_` prefix: kasas and Stripe use that text as it is.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum KeyForm {
     #[default]
@@ -50,8 +51,9 @@ impl Key {
 }
 
 /// How a webhook's requests are signed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
+#[schema(as = WebhookScheme)]
 pub enum Scheme {
     #[default]
     Eagrai,

@@ -3,6 +3,7 @@
 use std::{fmt, ops::Deref, str::FromStr};
 
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 pub const SYNC_COMPLETED: &str = "sync/completed";
 pub const STATUS: &str = "mqhook/status";
@@ -63,8 +64,9 @@ pub fn is_reserved(topic: &str) -> bool {
 }
 
 /// A valid MQTT topic filter.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(try_from = "String")]
+#[schema(as = TopicFilter, min_length = 1, examples("zigbee2mqtt/+"))]
 pub struct Filter(String);
 
 impl Filter {

@@ -1,4 +1,6 @@
-//! The admin port as a whole: its token, its errors, `status` and the metrics.
+//! The admin port as a whole: its token, its errors, its description, the gate of MCP, `status` and the metrics.
+
+use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
@@ -11,15 +13,18 @@ fn documented_routes() -> Vec<(&'static str, String)> {
         .filter(|line| line.starts_with("| `"))
         .flat_map(|line| line.split('`').nth(1));
     let routes = in_code.filter_map(|route| route.split_once(" /"));
-    routes.map(|(method, path)| (method, format!("/api/v1/{}", path.replace(['{', '}'], "")))).collect()
+    routes.map(|(method, path)| (method, format!("/api/v1/{path}"))).collect()
 }
 
 #[tokio::test]
 async fn every_documented_route_exists_and_needs_the_token() {
     let (mqhook, mut routes) = (Mqhook::start("").await, documented_routes());
     assert!(routes.len() > 30);
-    routes.push(("GET", "/metrics".into()));
+    routes.extend(
+        [("GET", "/metrics"), ("GET", "/openapi.json"), ("POST", "/mcp")].map(|(method, path)| (method, path.into())),
+    );
     for (method, path) in routes {
+        let path = path.replace(['{', '}'], "");
         for headers in
             [vec![], vec![("authorization", "Bearer wrong".into())], vec![("authorization", "Bearer ".into())]]
         {
@@ -37,6 +42,50 @@ async fn every_documented_route_exists_and_needs_the_token() {
     for path in ["/healthz", "/readyz"] {
         Http::once(mqhook.admin, "GET", path, &[], b"").await.expect(200);
     }
+}
+
+#[tokio::test]
+async fn the_openapi_document_has_the_documented_routes_and_says_which_need_the_token() {
+    let document = Mqhook::start("").await.admin("GET", "/openapi.json", Value::Null).await.expect(200);
+    let mut described = BTreeSet::new();
+    for (path, item) in document["paths"].as_object().unwrap() {
+        for (method, operation) in item.as_object().unwrap() {
+            assert!(operation["summary"].is_string(), "{method} {path}");
+            described.insert((method.to_uppercase(), path.clone(), operation["security"].is_array()));
+        }
+    }
+    let others = [
+        ("GET", "/metrics", true),
+        ("GET", "/healthz", false),
+        ("GET", "/readyz", false),
+        ("POST", "/api/v1/sources/{name}/ingest", false),
+    ];
+    let documented = documented_routes().into_iter().map(|(method, path)| (method.into(), path, true));
+    let others = others.map(|(method, path, needs_token)| (method.into(), path.into(), needs_token));
+    assert_eq!(described, documented.chain(others).collect());
+
+    for rest in document.to_string().split(r##""$ref":"#"##).skip(1) {
+        let target = rest.split('"').next().unwrap();
+        assert!(document.pointer(target).is_some(), "{target}");
+    }
+}
+
+#[tokio::test]
+async fn mcp_is_off_by_default_and_takes_neither_strangers_nor_web_pages() {
+    let off = Mqhook::start("").await.admin("POST", "/mcp", json!({})).await.expect(404);
+    assert!(off["error"].as_str().unwrap().contains("admin.mcp = true"));
+
+    let mqhook = Mqhook::start("admin.mcp = true").await;
+    let call = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "list_sources"}});
+    let send = async |more: &[(&'static str, String)]| {
+        let json = [("content-type", "application/json"), ("accept", "application/json, text/event-stream")];
+        let headers = [&json.map(|(name, value)| (name, value.into())), more].concat();
+        Http::once(mqhook.admin, "POST", "/mcp", &headers, call.to_string().as_bytes()).await
+    };
+    let token = ("authorization", format!("Bearer {}", mqhook.token()));
+    send(&[]).await.expect(401);
+    send(&[token.clone(), ("origin", "http://page.test".into())]).await.expect(403);
+    assert_eq!(send(&[token]).await.expect(200)["result"]["structuredContent"], mqhook.get("/sources").await);
 }
 
 #[tokio::test]

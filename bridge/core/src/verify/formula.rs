@@ -6,19 +6,23 @@ use serde::{
     Deserialize, Deserializer, Serialize,
     de::{self, IntoDeserializer},
 };
+use utoipa::ToSchema;
 
 use crate::signature::KeyForm;
 
 /// The scheme of a source: a known sender, or the parameters of any other.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, ToSchema)]
 #[serde(untagged)]
+#[schema(as = SourceScheme)]
 pub enum Scheme {
     Preset(Preset),
     Table(Box<Formula>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// A sender whose way of signing is known, or `token` for one that sends the secret itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
+#[schema(as = Sender)]
 pub enum Preset {
     #[serde(alias = "eagrai")]
     Kasas,
@@ -34,7 +38,7 @@ pub enum Preset {
 }
 
 /// The parameters of an HMAC-SHA256 signature, and where the sender puts its id and event type.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Formula {
     pub signature_header: String,
@@ -49,6 +53,7 @@ pub struct Formula {
     /// `header:<name>`, or `item:<prefix>` for an item of the signature header.
     pub timestamp: Option<String>,
     pub timestamp_format: Option<TimeFormat>,
+    /// How many seconds the signed time may be off. The default is 300.
     pub tolerance_s: Option<u32>,
     pub id_header: Option<String>,
     /// The id's path in a JSON body, with dots between keys.
@@ -57,14 +62,14 @@ pub struct Formula {
     pub event_field: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Encoding {
     Hex,
     Base64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum TimeFormat {
     Unix,

@@ -11,6 +11,7 @@ use mqhook_core::{
 };
 use mqhook_store::{QueueId, Record, State, StateKind};
 use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
 
 use super::{Error, Page, Paging, Result};
 use crate::{
@@ -22,29 +23,39 @@ use crate::{
 /// A long operation commits this many deliveries at a time, so that other commits go on meanwhile.
 const SLICE: usize = 500;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct DeliveryQuery {
+    /// Only this webhook's deliveries.
     pub webhook: Option<String>,
+    /// Only those in this state.
+    #[param(inline)]
     pub state: Option<StateKind>,
+    /// How many items a page has: 100 unless given, and at most 1000.
     pub limit: Option<usize>,
+    /// The `next` of the page before.
     #[serde(alias = "next")]
     pub cursor: Option<String>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// One message on its way to one webhook.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Delivery)]
 pub struct DeliveryView {
     pub id: String,
     pub webhook: Name,
     pub state: StateKind,
     /// The `Webhook-Id` of its attempts.
     pub event_id: String,
+    /// The event's name, on an event's topic.
     pub event: Option<String>,
     pub topic: String,
     pub received_at: UnixMillis,
     pub next_attempt_at: Option<UnixMillis>,
     /// Why it is a dead letter.
     pub reason: Option<DeadReason>,
+    /// Why it was given up, or why its last attempt failed.
     pub error: Option<String>,
     /// The names of the fields that the envelope had no place for.
     pub left_out: Vec<String>,
@@ -55,7 +66,7 @@ pub struct DeliveryView {
 }
 
 /// A payload as text, or as base64 if it is not UTF-8.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 pub struct PayloadView {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payload: Option<String>,
@@ -99,26 +110,26 @@ impl DeliveryView {
 }
 
 /// Without `since`, all dead letters. With it, all that was received since then, unless `state` narrows it.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Replay {
     pub since: Option<UnixMillis>,
     pub state: Option<StateKind>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Replayed {
     pub replayed: u64,
 }
 
 /// Without `state`, the dead letters.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Purge {
     pub state: Option<StateKind>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Purged {
     pub purged: u64,
 }

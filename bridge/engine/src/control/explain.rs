@@ -6,6 +6,7 @@ use http::header::AUTHORIZATION;
 use mqhook_core::{event, message::Message, name::Name, topic};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use utoipa::ToSchema;
 
 use super::{Error, Page, PayloadView, Result};
 use crate::{
@@ -20,18 +21,22 @@ use crate::{
     },
 };
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Explain {
+    #[schema(examples("notify/job_completed"))]
     pub topic: String,
     /// A string stands for its content, and any other JSON for its own text.
+    #[schema(value_type = Value, required = false)]
     pub payload: Option<Box<RawValue>>,
 }
 
-#[derive(Serialize, Deserialize)]
+/// What one webhook would do with a message.
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Explanation {
     pub webhook: Name,
     pub matches: bool,
+    /// Its filters in order, up to the first that does not pass.
     pub filters: Vec<StepVerdict>,
     /// What would happen, in plain words.
     pub outcome: String,
@@ -39,7 +44,8 @@ pub struct Explanation {
 }
 
 /// Exactly what would be sent, except that credentials are hidden as in a listing.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
+#[schema(as = PlannedRequest)]
 pub struct RequestView {
     pub method: String,
     pub url: String,

@@ -16,6 +16,7 @@ use mqhook_core::{secret::Secret, time::Span};
 pub use mqhook_store::{Snapshot, StateKind};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
+use utoipa::{IntoParams, ToSchema};
 
 pub(crate) use self::users::Users;
 pub use self::{
@@ -70,7 +71,7 @@ impl Error {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Page<T> {
     pub items: Vec<T>,
     /// The `cursor` of the next page, if there is one.
@@ -83,10 +84,13 @@ impl<T> FromIterator<T> for Page<T> {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, IntoParams)]
 #[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
 pub struct Paging {
+    /// How many items a page has: 100 unless given, and at most 1000.
     pub limit: Option<usize>,
+    /// The `next` of the page before.
     #[serde(alias = "next")]
     pub cursor: Option<String>,
 }
@@ -102,14 +106,14 @@ impl Paging {
 }
 
 /// A definition with its secret, which only creating shows.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct Created<T> {
     #[serde(flatten)]
     pub view: T,
     pub secret: Secret,
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rotation {
     /// How long the old secret goes on working beside the new one.

@@ -3,6 +3,7 @@
 use mqhook_core::{time::UnixMillis, topic::SYNC_COMPLETED};
 use mqhook_store::{Record, StateKind};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{
     Error, Page, Paging, Replayed, Result,
@@ -14,7 +15,7 @@ use crate::{Engine, ambient::now, inbound::Counts, outbound::delivery_id, outbox
 const SLICE_BYTES: usize = 1 << 20;
 
 /// One verified batch.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct SyncRow {
     /// The id of its `sync.completed` event.
     pub id: String,
@@ -23,16 +24,17 @@ pub struct SyncRow {
     pub counts: Counts,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct StoredPush {
     pub id: String,
     pub received_at: UnixMillis,
     pub topic: String,
+    /// Whether the broker has accepted it.
     pub published: bool,
 }
 
 /// One push, those since a time, or with neither all that are stored.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct PushReplay {
     pub id: Option<String>,

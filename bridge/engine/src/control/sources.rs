@@ -4,6 +4,7 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use mqhook_core::{secret::Secret, time::UnixMillis};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{
     Created, Error, Fields, Page, Result, Rotation,
@@ -20,7 +21,7 @@ use crate::{
     },
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SourceState {
     Ok,
@@ -32,7 +33,7 @@ pub enum SourceState {
     Blocked,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct SourceHealth {
     pub state: SourceState,
     /// Pushes since the process started.
@@ -62,16 +63,20 @@ impl SourceHealth {
     }
 }
 
-#[derive(Serialize)]
+/// An inbound endpoint, and how it is doing.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Source)]
 pub struct SourceView {
     #[serde(flatten)]
     fields: SourceFields,
+    /// Where pushes go, on the ingest port.
     ingest_path: String,
     has_secret: bool,
     #[serde(flatten)]
     health: SourceHealth,
     /// The latest, newest first.
     refusals: Vec<RefusedPush>,
+    /// It comes from the settings file, and is changed there.
     declared: bool,
     created_at: UnixMillis,
 }
@@ -91,18 +96,19 @@ impl SourceView {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct SourceSecret {
-    /// `None` while the source is closed.
+    /// Null while the source is closed.
     pub secret: Option<Secret>,
     pub ingest_path: String,
 }
 
 /// The secret that a sender already uses.
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Credential {
     pub token: Secret,
+    /// How long the old secret goes on working beside it.
     pub overlap: Option<mqhook_core::time::Span>,
 }
 

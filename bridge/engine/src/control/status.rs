@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use mqhook_core::{name::Name, time::UnixMillis};
 use mqhook_store::{Snapshot, Usage};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{SourceHealth, WebhookHealth, sources::SourceState};
 use crate::Engine;
@@ -12,7 +13,7 @@ use crate::Engine;
 /// A persistent subscriber that is away with this many messages waiting is worth a look.
 const LARGE_SESSION_BACKLOG: u64 = 10_000;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Status {
     pub version: String,
     pub started_at: UnixMillis,
@@ -26,7 +27,7 @@ pub struct Status {
     pub sources: BTreeMap<Name, SourceHealth>,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "mode", rename_all = "lowercase")]
 pub enum BrokerStatus {
     Embedded { clients: usize, retained: usize, refused_publishes: u64 },

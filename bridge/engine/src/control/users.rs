@@ -6,6 +6,7 @@ use mqhook_broker::{Password, Rules, SessionKey, User, hash_password};
 use mqhook_core::{name::Name, secret::Secret, topic::Filter};
 use mqhook_store::{Document, Store};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::{Error, Page, Result, deliveries::scan};
 use crate::{Engine, fields::one_or_many};
@@ -13,13 +14,15 @@ use crate::{Engine, fields::one_or_many};
 /// The user as which the CLI connects, with the admin token as its password. No other user's name can start so.
 pub const CLI_USER: &str = "$admin";
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewUser {
     pub name: Name,
     pub password: Secret,
+    /// The topics that it may receive. The default is all.
     #[serde(default = "everything", deserialize_with = "one_or_many")]
     pub read: Vec<Filter>,
+    /// The topics that it may publish on. The default is all.
     #[serde(default = "everything", deserialize_with = "one_or_many")]
     pub write: Vec<Filter>,
 }
@@ -50,15 +53,20 @@ impl Document for StoredUser {
     const KIND: &str = "user";
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// A user of the embedded broker.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = User)]
 pub struct UserView {
     pub name: String,
     pub read: Vec<Filter>,
     pub write: Vec<Filter>,
+    /// It comes from the settings file, and is changed there.
     pub declared: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+/// A connected client, or a persistent session whose client is away.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[schema(as = Session)]
 pub struct SessionView {
     pub client_id: String,
     pub user: Option<String>,

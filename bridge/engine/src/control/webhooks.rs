@@ -11,6 +11,7 @@ use mqhook_core::{
 use mqhook_sink::Details;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use utoipa::ToSchema;
 
 use super::{
     Created, Error, Fields, Page, Result, Rotation,
@@ -30,7 +31,7 @@ use crate::{
     },
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum WebhookState {
     Ok,
@@ -41,14 +42,17 @@ pub enum WebhookState {
     Down,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct WebhookHealth {
     pub state: WebhookState,
+    /// Deliveries that wait.
     pub queued: u64,
+    /// Deliveries that were given up.
     pub dead: u64,
     /// The HTTP status of the last attempt, or 0 if it got no answer.
     pub last_delivery_status: Option<u16>,
     pub last_delivery_at: Option<UnixMillis>,
+    /// The first failure after the last success.
     pub failing_since: Option<UnixMillis>,
     pub last_error: Option<String>,
 }
@@ -74,12 +78,15 @@ impl WebhookHealth {
     }
 }
 
-#[derive(Serialize)]
+/// An outbound subscription, and how it is doing.
+#[derive(Serialize, ToSchema)]
+#[schema(as = Webhook)]
 pub struct WebhookView {
     #[serde(flatten)]
     fields: WebhookFields,
     #[serde(flatten)]
     health: WebhookHealth,
+    /// It comes from the settings file, and is changed there.
     declared: bool,
     created_at: UnixMillis,
 }
@@ -96,11 +103,12 @@ impl WebhookView {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, ToSchema)]
 pub struct TestResult {
     pub ok: bool,
     #[serde(flatten)]
     pub attempt: Attempt,
+    /// What a success does not prove.
     pub note: Option<String>,
 }
 

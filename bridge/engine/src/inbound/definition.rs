@@ -4,6 +4,7 @@ use bytesize::ByteSize;
 use mqhook_core::{name::Name, time::UnixMillis, verify::Scheme};
 use mqhook_store::{Document, QueueId};
 use serde::{Deserialize, Deserializer, Serialize};
+use utoipa::ToSchema;
 
 use crate::fields::{Rate, Secrets};
 
@@ -13,7 +14,7 @@ pub const DEFAULT_MAX_BODY: usize = 1 << 20;
 pub const LARGEST_MAX_BODY: usize = 32 << 20;
 
 /// The fields of a source, apart from its secret. docs/sources.md describes them.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SourceFields {
     pub name: Name,
@@ -21,14 +22,21 @@ pub struct SourceFields {
     pub scheme: Scheme,
     #[serde(default)]
     pub payload: Payload,
+    /// In bytes, also after inflating. A request may give text such as `"256 KiB"`.
     #[serde(default = "default_max_body", deserialize_with = "bytes")]
+    #[schema(default = 1048576, minimum = 1, maximum = 33554432)]
     pub max_body: usize,
+    /// Verified pushes beyond it get 503.
+    #[schema(value_type = Option<String>, examples("10/s"))]
     pub rate_limit: Option<Rate>,
+    /// For a raw `token` source: take a GET's query as the push.
     #[serde(default)]
     pub allow_get: bool,
     #[serde(default)]
     pub signed_body: SignedBody,
+    /// For `grafana`: the header with the signed time.
     pub timestamp_header: Option<String>,
+    /// For `token`: the header with the token.
     pub token_header: Option<String>,
 }
 
@@ -41,8 +49,10 @@ fn bytes<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> 
     Ok(ByteSize::deserialize(deserializer)?.0.try_into().unwrap_or(usize::MAX))
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// Whether bodies are published byte for byte, or read as an ImportBatch.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
+#[schema(as = PayloadKind)]
 pub enum Payload {
     #[default]
     Raw,
@@ -50,7 +60,7 @@ pub enum Payload {
 }
 
 /// Which bytes of a gzip body the sender signs.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum SignedBody {
     #[default]

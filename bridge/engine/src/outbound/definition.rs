@@ -12,53 +12,82 @@ use mqhook_core::{
 };
 use mqhook_store::{Document, QueueId};
 use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
 
 use super::preset::Preset;
 use crate::fields::{Rate, Secrets, Text, one_or_many};
 
 /// The fields of a webhook, apart from its secret. docs/webhooks.md describes them.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct WebhookFields {
     pub name: Name,
+    /// `http://` or `https://`. Answers show the parts that can be a credential as `***`.
+    #[schema(examples("http://127.0.0.1:9000/hook"))]
     pub url: String,
+    /// Patterns over event names. The body is the envelope.
     #[serde(default, deserialize_with = "one_or_many")]
     pub events: Vec<Pattern>,
+    /// MQTT filters, for any other traffic. The body is the payload.
     #[serde(default, deserialize_with = "one_or_many")]
     pub topics: Vec<Filter>,
     #[serde(default)]
     pub scheme: Scheme,
+    /// For each attempt, from 1ms to 10m.
     #[serde(default = "default_timeout")]
+    #[schema(default = "5s")]
     pub timeout: Span,
     #[serde(default)]
     pub retry: Schedule,
 
+    /// Further request headers. Answers show the values that can be a credential as `***`.
     #[serde(default)]
+    #[schema(value_type = BTreeMap<String, String>)]
     pub headers: BTreeMap<String, Text>,
     #[serde(default)]
     pub method: Method,
     /// Statuses that count as success, beside 2xx.
     #[serde(default, deserialize_with = "one_or_many")]
     pub success: Vec<u16>,
+    /// A PEM file on the server, with the certificates to trust instead of the system's.
+    #[schema(value_type = Option<String>)]
     pub ca_file: Option<PathBuf>,
+    /// A PEM file on the server, with the certificate to present.
+    #[schema(value_type = Option<String>)]
     pub client_cert: Option<PathBuf>,
+    /// A PEM file on the server, with that certificate's key.
+    #[schema(value_type = Option<String>)]
     pub client_key: Option<PathBuf>,
 
+    /// The most attempts at once.
     #[serde(default = "default_concurrency")]
+    #[schema(default = 32, minimum = 1, maximum = 1024)]
     pub concurrency: usize,
+    /// One delivery at a time, in the order of arrival.
     #[serde(default)]
     pub ordered: bool,
+    /// Attempts are spaced evenly, and the rest wait.
+    #[schema(value_type = Option<String>, examples("10/s"))]
     pub rate_limit: Option<Rate>,
+    /// A delivery that has been queued this long becomes a dead letter.
     pub max_age: Option<Span>,
+    /// It queues, and sends nothing.
     #[serde(default)]
     pub paused: bool,
 
+    /// A Jinja condition that a message must meet.
     pub when: Option<String>,
+    /// A Jinja expression whose value must differ from the last one on that topic.
     pub on_change: Option<String>,
+    /// A Jinja expression. One message passes for each of its values.
     pub once_per: Option<String>,
+    /// The least time between two messages of a topic.
     pub cooldown: Option<Span>,
+    /// A Jinja expression that takes the place of the topic in `cooldown`.
     pub cooldown_per: Option<String>,
+    /// A Jinja template for the body.
     pub body: Option<String>,
+    /// The service for which the request is shaped.
     pub preset: Option<Preset>,
 }
 
@@ -70,7 +99,7 @@ fn default_concurrency() -> usize {
     32
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Method {
     #[default]

@@ -6,12 +6,18 @@ use axum::{
 };
 use http::StatusCode;
 use mqhook_engine::control::Error;
-use serde_json::json;
+use serde::Serialize;
+use utoipa::ToSchema;
 
+#[derive(Serialize, ToSchema)]
+#[schema(as = Error)]
 pub struct ApiError {
+    #[serde(skip)]
     status: StatusCode,
-    code: &'static str,
+    /// What is wrong, and how to mend it.
     error: String,
+    /// A stable word for programs, such as `invalid`, `not_found`, `conflict` or `read_only`.
+    code: &'static str,
 }
 
 impl ApiError {
@@ -21,6 +27,11 @@ impl ApiError {
 
     pub fn invalid(error: impl ToString) -> Self {
         Error::invalid(error).into()
+    }
+
+    /// For an operation that panicked.
+    pub fn internal() -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "the operation failed; see mqhook's log")
     }
 }
 
@@ -39,6 +50,6 @@ impl From<Error> for ApiError {
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        (self.status, Json(json!({"error": self.error, "code": self.code}))).into_response()
+        (self.status, Json(self)).into_response()
     }
 }

@@ -1,8 +1,8 @@
 //! The admin port. Everything on it but `/healthz` and `/readyz` needs the token.
 
-mod backup;
 mod error;
 mod extract;
+mod openapi;
 mod routes;
 
 use std::{sync::Arc, time::Duration};
@@ -12,19 +12,18 @@ use axum::{
     extract::{DefaultBodyLimit, Request, State},
     middleware::{self, Next},
     response::{IntoResponse, Response},
-    routing::get,
+    routing::{any, get},
 };
 use http::{
     HeaderValue, StatusCode,
-    header::{AUTHORIZATION, CACHE_CONTROL, CONTENT_TYPE, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS},
+    header::{AUTHORIZATION, CACHE_CONTROL, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS},
 };
 use hyper_util::service::TowerToHyperService;
 use mqhook_engine::Engine;
-use serde_json::json;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
-use self::error::ApiError;
+pub(crate) use self::error::ApiError;
 
 const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_BODY: usize = 4 << 20;
@@ -35,9 +34,10 @@ pub struct AdminPort(Router);
 
 impl AdminPort {
     pub fn new(engine: Arc<Engine>, serves_mcp: bool) -> Self {
-        let router = Router::new()
-            .nest("/api/v1", routes::router())
-            .route("/metrics", get(metrics))
+        let mcp = if serves_mcp { crate::mcp::route(engine.clone()) } else { any(mcp_is_off) };
+        let router = routes::with_token()
+            .route("/openapi.json", get(async || Json(openapi::document())))
+            .route("/mcp", mcp)
             .fallback(async || {
                 ApiError::new(
                     StatusCode::NOT_FOUND,
@@ -54,14 +54,17 @@ impl AdminPort {
             })
             .layer(middleware::from_fn_with_state(engine.clone(), as_admin))
             .layer(DefaultBodyLimit::max(MAX_BODY))
-            .route("/healthz", get(async || Json(json!({"status": "ok"}))))
-            .route("/readyz", get(readiness));
+            .merge(routes::without_token());
         Self(router.with_state(engine.clone()).merge(crate::web::router(engine)))
     }
 
     pub async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, closing: &CancellationToken) {
         crate::serve_connection(stream, TowerToHyperService::new(self.0.clone()), HEADER_TIMEOUT, closing).await;
     }
+}
+
+async fn mcp_is_off() -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, "not_found", "MCP is off; set admin.mcp = true, and restart mqhook")
 }
 
 async fn as_admin(State(engine): Shared, request: Request, next: Next) -> Response {
@@ -75,24 +78,10 @@ async fn as_admin(State(engine): Shared, request: Request, next: Next) -> Respon
             .into_response();
     }
     // An operation runs to its end even if its client goes away.
-    let failed = |_| {
-        ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "internal", "the operation failed; see mqhook's log")
-            .into_response()
-    };
-    let mut response = tokio::spawn(next.run(request)).await.unwrap_or_else(failed);
+    let mut response = tokio::spawn(next.run(request)).await.unwrap_or_else(|_| ApiError::internal().into_response());
     response.headers_mut().extend(
         [(CACHE_CONTROL, "no-store"), (X_CONTENT_TYPE_OPTIONS, "nosniff")]
             .map(|(name, value)| (name, HeaderValue::from_static(value))),
     );
     response
-}
-
-async fn readiness(State(engine): Shared) -> impl IntoResponse {
-    let problems = engine.unready();
-    let status = if problems.is_empty() { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-    (status, Json(json!({"ready": problems.is_empty(), "problems": problems})))
-}
-
-async fn metrics(State(engine): Shared) -> impl IntoResponse {
-    ([(CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], engine.metrics())
 }

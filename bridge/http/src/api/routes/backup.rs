@@ -10,7 +10,7 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use tokio::{runtime::Handle, sync::mpsc};
 
-use super::Shared;
+use crate::api::Shared;
 
 /// A snapshot costs memory for as long as it lives, so a client that stops reading is given up.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -28,7 +28,14 @@ impl Write for Pieces {
     }
 }
 
-pub async fn download(State(engine): Shared) -> impl IntoResponse {
+/// Download a backup
+///
+/// It shows the whole store at one moment, secrets included. `mqhook restore` reads it.
+#[utoipa::path(
+    get, path = "/api/v1/backup", tag = "Server",
+    responses((status = 200, description = "JSON Lines.", content_type = "application/x-ndjson")),
+)]
+pub async fn download_backup(State(engine): Shared) -> impl IntoResponse {
     let ((sender, pieces), snapshot) = (mpsc::channel(4), engine.snapshot());
     let writing =
         tokio::task::spawn_blocking(move || snapshot.write_backup(BufWriter::with_capacity(256 << 10, Pieces(sender))));

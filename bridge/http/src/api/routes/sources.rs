@@ -1,0 +1,185 @@
+//! Sources, their secrets and their history.
+
+use axum::{Json, extract::State};
+use http::StatusCode;
+use mqhook_engine::control::{
+    Created, Credential, Fields, Page, Paging, PushReplay, Replayed, Rotation, SourceSecret, SourceView, StoredPush,
+    SyncRow,
+};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::{Answer, JsonAnswer};
+use crate::api::{
+    Shared,
+    extract::{Body, Named, Query},
+};
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct Force {
+    /// Also discard the pushes that the broker has not accepted.
+    #[serde(default)]
+    force: bool,
+}
+
+/// List the sources
+#[utoipa::path(
+    get, path = "/api/v1/sources", tag = "Sources",
+    responses((status = 200, description = "All of them.", body = Page<SourceView>)),
+)]
+pub async fn list_sources(State(engine): Shared) -> Json<Page<SourceView>> {
+    Json(engine.sources())
+}
+
+/// Create a source
+#[utoipa::path(
+    post, path = "/api/v1/sources", tag = "Sources",
+    request_body = ref("#/components/schemas/NewSource"),
+    responses(
+        (status = 201, description = "The source, with its secret.", body = Created<SourceView>),
+        (status = 409, description = "The name is taken."),
+    ),
+)]
+pub async fn create_source(
+    State(engine): Shared,
+    Body(fields): Body<Fields>,
+) -> Answer<(StatusCode, Json<Created<SourceView>>)> {
+    Ok((StatusCode::CREATED, Json(engine.create_source(fields).await?)))
+}
+
+/// Show a source
+#[utoipa::path(
+    get, path = "/api/v1/sources/{name}", tag = "Sources",
+    responses((status = 200, description = "The source, with its latest refusals.", body = SourceView)),
+)]
+pub async fn show_source(State(engine): Shared, Named(name): Named) -> JsonAnswer<SourceView> {
+    Ok(Json(engine.source(&name)?))
+}
+
+/// Change a source
+#[utoipa::path(
+    patch, path = "/api/v1/sources/{name}", tag = "Sources",
+    request_body = ref("#/components/schemas/SourcePatch"),
+    responses(
+        (status = 200, description = "The source as it is now.", body = SourceView),
+        (status = 409, description = "It is declared in the settings file."),
+    ),
+)]
+pub async fn update_source(
+    State(engine): Shared,
+    Named(name): Named,
+    Body(patch): Body<Fields>,
+) -> JsonAnswer<SourceView> {
+    Ok(Json(engine.update_source(&name, patch).await?))
+}
+
+/// Delete a source
+///
+/// Its log, stored pushes and dedup keys go with it.
+#[utoipa::path(
+    delete, path = "/api/v1/sources/{name}", tag = "Sources",
+    params(Force),
+    responses(
+        (status = 204, description = "It is gone."),
+        (status = 409, description = "It is built in or declared in the settings file, or its pushes wait."),
+    ),
+)]
+pub async fn delete_source(
+    State(engine): Shared,
+    Named(name): Named,
+    Query(Force { force }): Query<Force>,
+) -> Answer<StatusCode> {
+    engine.delete_source(&name, force).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Reveal a source's secret
+#[utoipa::path(
+    get, path = "/api/v1/sources/{name}/secret", tag = "Sources",
+    responses((status = 200, description = "What a sender needs.", body = SourceSecret)),
+)]
+pub async fn reveal_source_secret(State(engine): Shared, Named(name): Named) -> JsonAnswer<SourceSecret> {
+    Ok(Json(engine.source_secret(&name)?))
+}
+
+/// Replace a source's secret
+///
+/// The old one ends at once, unless there is an `overlap`.
+#[utoipa::path(
+    post, path = "/api/v1/sources/{name}/secret/rotate", tag = "Sources",
+    request_body = Rotation,
+    responses(
+        (status = 200, description = "The new secret.", body = SourceSecret),
+        (status = 409, description = "It is declared in the settings file."),
+    ),
+)]
+pub async fn rotate_source_secret(
+    State(engine): Shared,
+    Named(name): Named,
+    Body(how): Body<Rotation>,
+) -> JsonAnswer<SourceSecret> {
+    Ok(Json(engine.rotate_source(&name, how).await?))
+}
+
+/// Set the secret that a sender already uses
+#[utoipa::path(
+    put, path = "/api/v1/sources/{name}/credential", tag = "Sources",
+    request_body = Credential,
+    responses(
+        (status = 200, description = "The source.", body = SourceView),
+        (status = 409, description = "It is declared in the settings file."),
+    ),
+)]
+pub async fn set_source_secret(
+    State(engine): Shared,
+    Named(name): Named,
+    Body(given): Body<Credential>,
+) -> JsonAnswer<SourceView> {
+    Ok(Json(engine.set_source_secret(&name, given).await?))
+}
+
+/// Read a source's sync log
+#[utoipa::path(
+    get, path = "/api/v1/sources/{name}/log", tag = "Sources",
+    params(Paging),
+    responses((status = 200, description = "A row for each verified batch, newest first.", body = Page<SyncRow>)),
+)]
+pub async fn read_sync_log(
+    State(engine): Shared,
+    Named(name): Named,
+    Query(paging): Query<Paging>,
+) -> JsonAnswer<Page<SyncRow>> {
+    Ok(Json(engine.sync_log(&name, paging).await?))
+}
+
+/// List a source's stored pushes
+#[utoipa::path(
+    get, path = "/api/v1/sources/{name}/pushes", tag = "Sources",
+    params(Paging),
+    responses((status = 200, description = "Newest first.", body = Page<StoredPush>)),
+)]
+pub async fn list_pushes(
+    State(engine): Shared,
+    Named(name): Named,
+    Query(paging): Query<Paging>,
+) -> JsonAnswer<Page<StoredPush>> {
+    Ok(Json(engine.stored_pushes(&name, paging).await?))
+}
+
+/// Publish stored pushes again
+///
+/// They go out oldest first, and skip deduplication. With `{}`, all of them do.
+#[utoipa::path(
+    post, path = "/api/v1/sources/{name}/replay", tag = "Sources",
+    request_body = PushReplay,
+    responses((status = 200, description = "How many will be published.", body = Replayed)),
+)]
+pub async fn replay_pushes(
+    State(engine): Shared,
+    Named(name): Named,
+    Body(which): Body<PushReplay>,
+) -> JsonAnswer<Replayed> {
+    Ok(Json(engine.replay_pushes(&name, which).await?))
+}
