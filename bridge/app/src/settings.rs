@@ -1,6 +1,7 @@
 //! Defaults, then the settings file, then `MQHOOK_*` variables. docs/settings.md describes each key.
 
 use std::{
+    fs::File,
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs},
     num::NonZeroUsize,
     path::{Path, PathBuf},
@@ -26,6 +27,8 @@ use mqhook_store::{Quota, Retention};
 use serde::Deserialize;
 
 const DEFAULT_FILE: &str = "mqhook.toml";
+/// The settings of the system's service, so that the CLI finds that service from any directory.
+const SYSTEM_FILE: &str = "/etc/mqhook/mqhook.toml";
 const PREFIX: &str = "MQHOOK_";
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -248,6 +251,8 @@ impl Settings {
     pub fn load(given_file: Option<&Path>) -> Result<Self> {
         let file = given_file
             .or(Some(Path::new(DEFAULT_FILE)).filter(|file| file.exists()))
+            // Whoever may not read it is no admin of that service, and gets the defaults.
+            .or_else(|| File::open(SYSTEM_FILE).is_ok().then_some(Path::new(SYSTEM_FILE)))
             .map(std::path::absolute)
             .transpose()?;
         let mut figment = file.as_ref().map_or_else(Figment::new, |file| Figment::from(Toml::file_exact(file)));

@@ -5,6 +5,7 @@ mod browser;
 mod home_assistant;
 mod mcp;
 mod openapi;
+mod package;
 mod receivers;
 mod senders;
 

@@ -9,6 +9,7 @@ mod delivery;
 mod demo;
 mod emit;
 mod explain;
+mod man;
 mod output;
 mod serve;
 mod source;
@@ -38,7 +39,7 @@ Examples:
   mqhook emit notify.job_completed --label 'Empty the dishwasher'"
 )]
 pub struct Arguments {
-    /// The settings file [default: ./mqhook.toml, if there is one]
+    /// The settings file [default: ./mqhook.toml, or else /etc/mqhook/mqhook.toml, if there is one]
     #[arg(long, global = true, env = "MQHOOK_CONFIG", value_name = "FILE", display_order = 900)]
     config: Option<PathBuf>,
     /// Print JSON
@@ -91,6 +92,11 @@ enum Command {
     },
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a directory
+    Man {
+        /// Such as /usr/local/share/man/man1
+        directory: PathBuf,
+    },
 }
 
 impl Arguments {
@@ -123,6 +129,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
             clap_complete::generate(shell, &mut Arguments::command(), "mqhook", &mut script);
             output::write(&script)?;
         }
+        Command::Man { directory } => man::write(Arguments::command(), &directory, output)?,
     }
     Ok(ExitCode::SUCCESS)
 }
