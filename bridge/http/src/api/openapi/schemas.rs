@@ -75,14 +75,14 @@ fn patch(mut definition: Value) -> Value {
         // A generated client would send a default, and so undo what was set.
         field.as_object_mut().and_then(|field| field.shift_remove("default"));
         let takes_null = lists(&field["type"], &null_schema["type"]) || lists(&field["oneOf"], &null_schema);
-        if !takes_null && !lists(&required, &json!(name)) {
+        if !takes_null && name != "secret" && !lists(&required, &json!(name)) {
             *field = json!({"oneOf": [field, null_schema]});
         }
     }
     json!({
         "type": "object",
-        "description": "The fields to change. Null restores a default, and the name cannot change. Read-only fields are \
-                        ignored, so an answer can be edited and sent back.",
+        "description": "The fields to change. Null restores a default, and the name cannot change. Read-only fields \
+                        are ignored, so an answer can be edited and sent back.",
         "properties": properties,
     })
 }
