@@ -4,8 +4,10 @@ mod brokers;
 mod browser;
 mod home_assistant;
 mod mcp;
+mod metrics;
 mod openapi;
 mod package;
+mod readme;
 mod receivers;
 mod senders;
 
