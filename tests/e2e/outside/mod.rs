@@ -6,6 +6,7 @@ mod home_assistant;
 mod mcp;
 mod metrics;
 mod openapi;
+mod package;
 mod readme;
 mod receivers;
 mod senders;
