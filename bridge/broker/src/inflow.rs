@@ -179,6 +179,7 @@ impl<'a> Inflow<'a> {
             retain_as_published: wanted.preserve_retain,
             id,
         };
+        self.shared.on_subscribe.get().inspect(|watcher| watcher(&target.filter));
         let previous = subscriptions.insert(target.clone(), options);
         self.session_changed |= previous != Some(options);
         let wants_retained = match wanted.retain_forward_rule {

@@ -30,13 +30,13 @@ mod subscriptions;
 use std::{
     net::SocketAddr,
     sync::{
-        Arc,
+        Arc, OnceLock,
         atomic::{AtomicU64, Ordering},
     },
     time::{Duration, SystemTime},
 };
 
-use mqhook_core::{message::Message, time::UnixMillis};
+use mqhook_core::{message::Message, time::UnixMillis, topic::Filter};
 use mqhook_store::{Store, Txn};
 use parking_lot::Mutex;
 use tokio::{
@@ -59,6 +59,8 @@ pub type Write = Box<dyn FnOnce(&mut Txn) -> mqhook_store::Result<()> + Send>;
 
 /// Sees each message that a client publishes, and says what to store before it is acknowledged.
 pub type Intake = Box<dyn Fn(&Message, UnixMillis) -> Option<Write> + Send + Sync>;
+
+type SubscriptionWatcher = Box<dyn Fn(&Filter) + Send + Sync>;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -92,6 +94,7 @@ pub struct Broker(Arc<Shared>);
 struct Shared {
     store: Store,
     intake: Intake,
+    on_subscribe: OnceLock<SubscriptionWatcher>,
     limits: Limits,
     access: Access,
     registry: Registry,
@@ -124,6 +127,7 @@ impl Broker {
             routes: Routes::new(store.retained_messages()?).into(),
             store,
             intake,
+            on_subscribe: OnceLock::new(),
             limits,
             access: Access::default(),
             registry: Registry::default(),
@@ -137,6 +141,11 @@ impl Broker {
         shared.access.replace_users(users);
         Session::resume_stored(&shared)?;
         Ok((Self(shared.clone()), live::route(shared, routed)))
+    }
+
+    /// Shows `watcher` each subscription that a client is granted, before its SUBACK. There can be one watcher.
+    pub fn on_subscribe(&self, watcher: impl Fn(&Filter) + Send + Sync + 'static) {
+        self.0.on_subscribe.set(Box::new(watcher)).ok();
     }
 
     /// Serves one client until it is gone.
