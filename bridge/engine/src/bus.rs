@@ -5,11 +5,12 @@ use std::sync::Arc;
 use mqhook_broker::Broker;
 use mqhook_core::message::Message;
 
-use crate::external::External;
+use crate::{ambient::now, external::External, home_assistant::Feed};
 
 #[derive(Clone)]
 pub enum Bus {
-    Embedded(Broker),
+    /// The broker's intake does not see our own messages, so they are shown to Home Assistant's feed here.
+    Embedded(Broker, Feed),
     External(Arc<External>),
 }
 
@@ -27,15 +28,19 @@ impl Bus {
     pub async fn publish(&self, messages: Vec<Message>) -> Result<(), Refused> {
         match self {
             Self::External(external) => external.publish(messages).await,
-            Self::Embedded(broker) => {
+            Self::Embedded(broker, feed) => {
                 let Some(topic) = messages.first().map(|message| message.topic.clone()) else { return Ok(()) };
+                let now = now();
+                for message in &messages {
+                    feed.notice(&message.topic, &message.payload, message.retain, now).ok();
+                }
                 broker.publish(messages).await.map_err(|error| Refused { accepted: 0, topic, cause: error.to_string() })
             }
         }
     }
 
     pub fn embedded(&self) -> Option<&Broker> {
-        if let Self::Embedded(broker) = self { Some(broker) } else { None }
+        if let Self::Embedded(broker, _) = self { Some(broker) } else { None }
     }
 
     pub fn external(&self) -> Option<&Arc<External>> {

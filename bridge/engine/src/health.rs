@@ -15,8 +15,12 @@ impl Engine {
         format!("{}/{kind}/{name}/health", self.bus.own_prefix())
     }
 
+    pub(crate) fn status_topic(&self) -> String {
+        format!("{}/status", self.bus.own_prefix())
+    }
+
     pub(crate) fn status_message(&self, status: &'static str) -> Message {
-        Message::new(format!("{}/status", self.bus.own_prefix()), status).retained()
+        Message::new(self.status_topic(), status).retained()
     }
 
     fn health(&self) -> BTreeMap<String, Value> {

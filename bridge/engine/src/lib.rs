@@ -22,7 +22,7 @@ use std::{sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use mqhook_broker::{Broker, Limits};
-use mqhook_core::secret::Secret;
+use mqhook_core::{message::Message, secret::Secret};
 use mqhook_store::{Document, QueueId, QueuePurpose, Store};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -41,6 +41,7 @@ use self::{
     bus::Bus,
     control::{Declared, Error},
     external::External,
+    home_assistant::{Device, Feed},
     inbound::{Inbound, definition::StoredSource},
     outbound::{Outbound, definition::StoredWebhook},
     outbox::Outbox,
@@ -115,7 +116,7 @@ pub struct Engine {
 
 impl Engine {
     pub async fn start(store: Store, config: Config, supervisor: &Supervisor) -> Result<Arc<Self>, Error> {
-        let Config { broker, policy, admin_token, declared, home_assistant: _ } = config;
+        let Config { broker, policy, admin_token, declared, home_assistant } = config;
         let ended = store.clone();
         supervisor.spawn("the store", async move { ended.ended().await });
         let node = Node::read_or_create(&store).await?;
@@ -123,14 +124,21 @@ impl Engine {
         let users = control::Users::read(&store, declared.users.clone())?;
         let for_webhooks = outbound.clone();
         let intake = move |message: &_, now| for_webhooks.intake(message, now);
+        let (feed, for_device) = Feed::new(home_assistant);
 
         let bus = match broker {
             BrokerChoice::Embedded { needs_users: true, .. } if users.is_empty() => return Err(Error::NoUsers),
             BrokerChoice::Embedded { limits, .. } => {
+                let (intake, publishes, subscriptions) = (intake.clone(), feed.clone(), feed.clone());
+                let intake = move |message: &Message, now| {
+                    publishes.notice(&message.topic, &message.payload, message.retain, now).ok();
+                    intake(message, now)
+                };
                 let (broker, routing) =
-                    Broker::start(store.clone(), limits, users.for_broker(&admin_token), Box::new(intake.clone()))?;
+                    Broker::start(store.clone(), limits, users.for_broker(&admin_token), Box::new(intake))?;
+                broker.on_subscribe(move |filter| subscriptions.notice_subscription(filter));
                 supervisor.spawn("the embedded broker", async { Err(routing.await) });
-                Bus::Embedded(broker)
+                Bus::Embedded(broker, feed)
             }
             BrokerChoice::External(settings) => {
                 Bus::External(External::new(settings, &node.id).map_err(Error::invalid)?)
@@ -163,6 +171,7 @@ impl Engine {
         if let Some(external) = engine.bus.external() {
             external.subscribe(engine.store.clone(), engine.outbound.clone(), supervisor);
         }
+        Device::start(engine.clone(), for_device, supervisor).await?;
         *engine.health_reporter.lock() =
             Some(AbortOnDropHandle::new(tokio::spawn(engine.clone().report_health(health_topics))));
         tokio::spawn(engine.clone().record_trends());
@@ -181,7 +190,7 @@ impl Engine {
     pub async fn stop_input(&self) {
         self.stopping.cancel();
         match &self.bus {
-            Bus::Embedded(broker) => broker.stop_reading(),
+            Bus::Embedded(broker, _) => broker.stop_reading(),
             Bus::External(external) => drop(timeout(4 * BROKER_PATIENCE, external.stop_subscribing()).await),
         }
     }

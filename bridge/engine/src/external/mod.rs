@@ -43,7 +43,10 @@ pub struct ExternalBroker {
 
 pub struct External {
     pub settings: ExternalBroker,
+    pub client_id: String,
     pub own_prefix: String,
+    /// For the connection through which `home_assistant` listens. It keeps no session.
+    pub listening: MqttOptions,
     /// The nodes of a group share it, since each gives its own messages to its own webhooks.
     origin: String,
     marked: Arc<Properties>,
@@ -74,6 +77,7 @@ impl External {
         ));
         Ok(Arc::new(Self {
             subscribing: settings.address.options(&client_id)?,
+            listening: settings.address.options(&format!("{client_id}-ha"))?,
             marked: Properties { user: vec![(ORIGIN_PROPERTY.into(), origin.clone())], ..Properties::default() }.into(),
             // Each caller waits for its confirmations, which is what bounds the buffer.
             publisher: Publisher::start(publishing, usize::MAX)?,
@@ -83,6 +87,7 @@ impl External {
             stopping: CancellationToken::new(),
             tasks: TaskTracker::new(),
             settings,
+            client_id,
             own_prefix,
             origin,
         }))

@@ -1,0 +1,236 @@
+//! The one task that talks to Home Assistant. That keeps each event behind the discovery that it needs.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use mqhook_core::message::Message;
+use mqhook_sink::Link;
+use mqhook_store::Result;
+use tokio::time::{Instant, sleep, sleep_until};
+
+use super::{
+    discovery::{self, Discovery},
+    feed::{Command, Inbox},
+    listener,
+    memory::Memory,
+    occurrence::Occurrence,
+};
+use crate::{Engine, control::Replay, supervisor::Supervisor};
+
+/// How often the webhooks, the sources and the connection are looked at.
+const INTERVAL: Duration = Duration::from_secs(1);
+/// Home Assistant does not say when it has acted on discovery. It takes about 0.3 s to subscribe for a new entity, and
+/// no measurable time to take a new type. These leave room for a small, busy machine.
+const NEW_ENTITY_PATIENCE: Duration = Duration::from_secs(3);
+const NEW_TYPE_PATIENCE: Duration = Duration::from_millis(300);
+/// Home Assistant tries to reconnect every 10 s, and applications are back sooner.
+const RECONNECT_PATIENCE: Duration = Duration::from_secs(30);
+const AFTER_REFUSAL: Duration = Duration::from_secs(30);
+/// 500 events a second.
+const PACE: Duration = Duration::from_millis(2);
+const BATCH: usize = 64;
+
+pub struct Device {
+    engine: Arc<Engine>,
+    inbox: Inbox,
+    memory: Memory,
+    stored: Memory,
+    /// The discovery that the broker is known to retain.
+    published: BTreeMap<String, String>,
+    /// Whether `published` may lag behind `memory`.
+    is_stale: bool,
+    /// When to try again, if the broker refused the last announcement.
+    retry_at: Option<Instant>,
+    /// How long events must wait after the next announcement.
+    patience: Duration,
+    relays_from: Instant,
+    /// After a restart of the embedded broker, events wait for Home Assistant until then.
+    awaited_until: Option<Instant>,
+}
+
+impl Device {
+    pub async fn start(engine: Arc<Engine>, inbox: Inbox, supervisor: &Supervisor) -> Result<()> {
+        let stored: Memory = engine.store.documents()?.pop().unwrap_or_default();
+        let (feed, stopping) = (inbox.feed.clone(), engine.stopping.clone());
+        let mut device = Self {
+            memory: stored.clone(),
+            published: BTreeMap::new(),
+            is_stale: true,
+            retry_at: None,
+            patience: NEW_ENTITY_PATIENCE,
+            relays_from: Instant::now(),
+            awaited_until: None,
+            engine,
+            inbox,
+            stored,
+        };
+        device.follow_definitions();
+        match device.engine.bus.external() {
+            // Before any client can connect, so that none sees what an earlier run left.
+            None => {
+                device.announce().await?;
+                feed.set_audience(device.memory.has_audience);
+                device.awaited_until = device.memory.has_audience.then(|| Instant::now() + RECONNECT_PATIENCE);
+            }
+            Some(external) if feed.settings().enabled => {
+                let listening = stopping.clone().run_until_cancelled_owned(listener::listen(external.clone(), feed));
+                supervisor
+                    .spawn("listening for Home Assistant", async { Ok::<_, String>(listening.await.unwrap_or(())) });
+            }
+            Some(_) => {}
+        }
+        supervisor.spawn("the Home Assistant device", async move {
+            stopping.run_until_cancelled(device.run()).await.unwrap_or(Ok(()))
+        });
+        Ok(())
+    }
+
+    fn is_enabled(&self) -> bool {
+        self.inbox.feed.settings().enabled
+    }
+
+    /// If it is turned off, this ends once all that was announced has been taken back.
+    async fn run(mut self) -> Result<()> {
+        let mut link = self.engine.bus.external().map(|external| external.publishing());
+        let mut occurrences = Vec::new();
+        while self.is_enabled() || self.is_stale {
+            // After a reconnect the broker may have lost what it retained, and our will has made us unavailable.
+            if link
+                .as_mut()
+                .is_some_and(|link| link.has_changed().unwrap_or(false) && *link.borrow_and_update() == Link::Up)
+            {
+                self.forget_published();
+                self.patience = NEW_ENTITY_PATIENCE;
+            }
+            if self.awaited_until.take_if(|until| *until <= Instant::now()).is_some() {
+                self.set_audience(false).await?;
+            }
+            self.follow_definitions();
+            self.learn(&occurrences);
+            self.announce().await?;
+            self.relay(std::mem::take(&mut occurrences)).await;
+            tokio::select! {
+                biased;
+                Some(command) = self.inbox.commands.recv() => self.obey(command).await?,
+                _ = self.inbox.occurrences.recv_many(&mut occurrences, BATCH), if self.awaited_until.is_none() => {}
+                () = sleep(INTERVAL) => {}
+            }
+        }
+        Ok(())
+    }
+
+    async fn set_audience(&mut self, is_there: bool) -> Result<()> {
+        self.inbox.feed.set_audience(is_there);
+        (self.memory.has_audience, self.awaited_until) = (is_there, None);
+        self.save().await
+    }
+
+    fn forget_published(&mut self) {
+        self.published.clear();
+        self.is_stale = true;
+    }
+
+    fn follow_definitions(&mut self) {
+        if !self.is_enabled() {
+            self.memory = Memory { topics: std::mem::take(&mut self.memory.topics), ..Memory::default() };
+            return;
+        }
+        let webhooks = self.engine.outbound.lanes().into_iter().map(|lane| lane.webhook().fields().name.clone());
+        self.is_stale |= self.memory.follow_webhooks(webhooks);
+        let sources = self.engine.inbound.inlets().into_iter().map(|inlet| {
+            let fields = &inlet.source().stored.fields;
+            (fields.name.clone(), fields.payload)
+        });
+        if self.memory.follow_sources(sources.collect()) {
+            (self.is_stale, self.patience) = (true, NEW_ENTITY_PATIENCE);
+        }
+    }
+
+    fn learn(&mut self, occurrences: &[Occurrence]) {
+        for Occurrence { entity, event_type, .. } in occurrences {
+            if self.memory.types_of(entity).is_some_and(|types| types.learn(event_type)) {
+                (self.is_stale, self.patience) = (true, self.patience.max(NEW_TYPE_PATIENCE));
+            }
+        }
+    }
+
+    async fn save(&mut self) -> Result<()> {
+        if self.memory != self.stored {
+            let memory = self.memory.clone();
+            self.stored = self.engine.store.commit(move |txn| txn.put_document("", &memory).map(|()| memory)).await?;
+        }
+        Ok(())
+    }
+
+    /// Brings the broker's retained discovery up to date.
+    async fn announce(&mut self) -> Result<()> {
+        if !self.is_stale || self.retry_at.is_some_and(|at| Instant::now() < at) {
+            return Ok(());
+        }
+        let discovery = Discovery::new(&self.engine, &self.inbox.feed.settings().discovery_prefix);
+        let current = if self.is_enabled() { discovery.messages(&self.memory) } else { BTreeMap::new() };
+        self.memory.topics.extend(current.keys().cloned());
+        self.save().await?;
+
+        let gone = self.memory.topics.iter().filter(|topic| !current.contains_key(*topic));
+        let changed = current.iter().filter(|(topic, payload)| self.published.get(*topic) != Some(payload));
+        // Removals go first, since Home Assistant refuses an entity that it still has from another topic.
+        let messages = gone
+            .map(|topic| Message::new(&**topic, ""))
+            .chain(changed.map(|(topic, payload)| Message::new(&**topic, payload.clone())));
+        if let Err(refused) = self.engine.bus.publish(messages.map(Message::retained).collect()).await {
+            if self.retry_at.replace(Instant::now() + AFTER_REFUSAL).is_none() {
+                tracing::warn!(
+                    "Home Assistant will not find mqhook: {refused}; check the broker's access rules, or set home_assistant.enabled = false"
+                );
+            }
+            return Ok(());
+        }
+        self.relays_from = self.relays_from.max(Instant::now() + std::mem::take(&mut self.patience));
+        self.memory.topics = current.keys().cloned().collect();
+        (self.published, self.is_stale, self.retry_at) = (current, false, None);
+        self.save().await
+    }
+
+    async fn relay(&mut self, occurrences: Vec<Occurrence>) {
+        // Without discovery there are no entities to relay to.
+        if occurrences.is_empty() || self.published.is_empty() {
+            return;
+        }
+        let message = |occurrence: &Occurrence| {
+            let event_type = self.memory.types_of(&occurrence.entity)?.declared(&occurrence.event_type);
+            let topic = discovery::state_topic(self.engine.bus.own_prefix(), &occurrence.entity);
+            Some(Message::new(topic, occurrence.payload(event_type)))
+        };
+        let messages = occurrences.iter().filter_map(message).collect();
+        sleep_until(self.relays_from).await;
+        // A broker that refuses these refuses health too, and that is reported.
+        self.engine.bus.publish(messages).await.ok();
+        sleep(PACE * occurrences.len() as u32).await;
+    }
+
+    async fn obey(&mut self, command: Command) -> Result<()> {
+        match command {
+            Command::Announce => {
+                self.forget_published();
+                self.retry_at = self.retry_at.map(|_| Instant::now());
+            }
+            Command::Subscribed => {
+                self.relays_from = Instant::now() + NEW_ENTITY_PATIENCE;
+                self.set_audience(true).await?;
+            }
+            Command::Press(payload) => {
+                let Some(webhook) = self.memory.spend(&payload) else { return Ok(()) };
+                self.is_stale = true;
+                self.save().await?;
+                let engine = self.engine.clone();
+                tokio::spawn(async move {
+                    match engine.replay_deliveries(&webhook, Replay::default()).await {
+                        Ok(done) => tracing::info!(%webhook, done.replayed, "replayed for Home Assistant"),
+                        Err(error) => tracing::warn!(%webhook, "cannot replay for Home Assistant: {error}"),
+                    }
+                });
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! Picks out of all traffic what concerns Home Assistant. It runs for every message, and never waits.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use mqhook_core::{throttle::Throttle, time::UnixMillis, topic::Filter};
+use tokio::sync::mpsc;
+
+use super::{HomeAssistantSettings, occurrence::Occurrence};
+
+/// Home Assistant's birth message stays here when its discovery prefix is changed.
+const DEFAULT_BIRTH_TOPIC: &str = "homeassistant/status";
+const WAITING_OCCURRENCES: usize = 1024;
+const WAITING_COMMANDS: usize = 256;
+const MAX_PRESS: usize = 64;
+
+pub enum Command {
+    /// Home Assistant has said that it is online.
+    Announce,
+    /// A client of the embedded broker has subscribed to our discovery.
+    Subscribed,
+    /// The payload of a button.
+    Press(String),
+}
+
+/// An event was skipped, since too many wait.
+pub struct Flooded;
+
+#[derive(Clone)]
+pub struct Feed(Arc<Senders>);
+
+struct Senders {
+    settings: HomeAssistantSettings,
+    has_audience: AtomicBool,
+    occurrences: mpsc::Sender<Occurrence>,
+    commands: mpsc::Sender<Command>,
+}
+
+/// The other end of a [`Feed`].
+pub struct Inbox {
+    pub(super) feed: Feed,
+    pub(super) occurrences: mpsc::Receiver<Occurrence>,
+    /// Apart from the occurrences, so that a flood of those does not crowd out a press.
+    pub(super) commands: mpsc::Receiver<Command>,
+}
+
+impl Feed {
+    pub fn new(settings: HomeAssistantSettings) -> (Self, Inbox) {
+        let (occur, occurrences) = mpsc::channel(WAITING_OCCURRENCES);
+        let (command, commands) = mpsc::channel(WAITING_COMMANDS);
+        let feed =
+            Self(Arc::new(Senders { settings, has_audience: false.into(), occurrences: occur, commands: command }));
+        (feed.clone(), Inbox { feed, occurrences, commands })
+    }
+
+    pub(super) fn settings(&self) -> &HomeAssistantSettings {
+        &self.0.settings
+    }
+
+    /// Without an audience, events are not looked at.
+    pub(super) fn set_audience(&self, is_there: bool) {
+        self.0.has_audience.store(is_there && self.0.settings.enabled, Relaxed);
+    }
+
+    /// Sees each subscription on the embedded broker. One to `#` is no sign of Home Assistant.
+    pub fn notice_subscription(&self, filter: &Filter) {
+        let ours = || format!("{}/device/mqhook/config", self.0.settings.discovery_prefix);
+        if !filter.starts_with_wildcard() && filter.matches(&ours()) {
+            self.set_audience(true);
+            self.0.commands.try_send(Command::Subscribed).ok();
+        }
+    }
+
+    /// What to subscribe to on an external broker, apart from events and pushes.
+    pub(super) fn command_filters(&self) -> Vec<String> {
+        let prefix = &self.0.settings.discovery_prefix;
+        let mut filters =
+            vec![DEFAULT_BIRTH_TOPIC.into(), format!("{prefix}/status"), format!("{prefix}/device/+/replay")];
+        filters.dedup();
+        filters
+    }
+
+    /// Sees each message as it is published. `retain` is its publisher's flag.
+    pub fn notice(&self, topic: &str, payload: &[u8], retain: bool, now: UnixMillis) -> Result<(), Flooded> {
+        static LOG: Throttle = Throttle::new();
+        if !Occurrence::may_be_on(topic) {
+            self.command(topic, payload, retain).into_iter().for_each(|command| _ = self.0.commands.try_send(command));
+        } else if self.0.has_audience.load(Relaxed) {
+            let Ok(room) = self.0.occurrences.try_reserve() else {
+                if LOG.allows(now) {
+                    tracing::info!(
+                        "events come too fast for Home Assistant's entities, which miss some; webhooks do not"
+                    );
+                }
+                return Err(Flooded);
+            };
+            if let Some(occurrence) = Occurrence::of(topic, payload, now) {
+                room.send(occurrence);
+            }
+        }
+        Ok(())
+    }
+
+    fn command(&self, topic: &str, payload: &[u8], retain: bool) -> Option<Command> {
+        let levels = self.0.settings.discovery_prefix.strip_from(topic);
+        if (topic == DEFAULT_BIRTH_TOPIC || levels == Some("status")) && payload == b"online" {
+            self.set_audience(true);
+            return Some(Command::Announce);
+        }
+        let is_press = levels?.starts_with("device/mqhook") && topic.ends_with("/replay");
+        (is_press && !retain && payload.len() <= MAX_PRESS)
+            .then(|| Command::Press(String::from_utf8_lossy(payload).into()))
+    }
+}
