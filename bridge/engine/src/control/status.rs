@@ -95,7 +95,7 @@ impl Engine {
                 url: external.settings.address.to_string(),
                 connected: external.is_connected(),
             },
-            crate::bus::Bus::Embedded(broker) => {
+            crate::bus::Bus::Embedded(broker, _) => {
                 let mqhook_broker::Statistics { clients, retained, refused_publishes } = broker.statistics();
                 BrokerStatus::Embedded { clients, retained, refused_publishes }
             }

@@ -3,6 +3,6 @@
 mod embedded;
 mod external;
 mod load;
-mod mosquitto;
+pub mod mosquitto;
 mod paho;
 mod shipped;
