@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use mqhook_broker::Broker;
 use mqhook_core::message::Message;
+use mqhook_sink::Link;
+use tokio::sync::watch;
 
 use crate::{ambient::now, external::External, home_assistant::Feed};
 
@@ -21,6 +23,16 @@ pub struct Refused {
     pub accepted: usize,
     pub topic: Arc<str>,
     pub cause: String,
+}
+
+/// After a reconnect the broker has published our will, and may have lost what it retained.
+pub struct Reconnects(Option<watch::Receiver<Link>>);
+
+impl Reconnects {
+    /// Whether there has been one since the last call.
+    pub fn happened(&mut self) -> bool {
+        self.0.as_mut().is_some_and(|link| link.has_changed().unwrap_or(false) && *link.borrow_and_update() == Link::Up)
+    }
 }
 
 impl Bus {
@@ -45,6 +57,10 @@ impl Bus {
 
     pub fn external(&self) -> Option<&Arc<External>> {
         if let Self::External(external) = self { Some(external) } else { None }
+    }
+
+    pub fn reconnects(&self) -> Reconnects {
+        Reconnects(self.external().map(|external| external.publishing()))
     }
 
     /// The start of the topics on which this process reports about itself.

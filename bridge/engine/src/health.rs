@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use mqhook_core::{message::Message, name::Name};
-use mqhook_sink::Link;
 use serde_json::{Value, json};
 
 use crate::{Engine, ambient::now};
@@ -42,13 +41,10 @@ impl Engine {
     /// `earlier` are the health topics from before the settings file was applied. Those that are gone get cleared.
     pub(crate) async fn report_health(self: Arc<Self>, earlier: Vec<String>) {
         let mut published: BTreeMap<String, Value> = earlier.into_iter().map(|topic| (topic, Value::Null)).collect();
-        let mut link = self.bus.external().map(|external| external.publishing());
+        let mut reconnects = self.bus.reconnects();
         let mut announces_all = true;
         loop {
-            // After a reconnect the broker has published our will, and may have lost what it retained.
-            announces_all |= link
-                .as_mut()
-                .is_some_and(|link| link.has_changed().unwrap_or(false) && *link.borrow_and_update() == Link::Up);
+            announces_all |= reconnects.happened();
             let current = self.health();
             let gone = published.keys().filter(|topic| !current.contains_key(*topic));
             let mut messages: Vec<Message> = gone.map(|topic| Message::new(&**topic, "").retained()).collect();

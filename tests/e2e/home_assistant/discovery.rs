@@ -75,6 +75,33 @@ async fn deleting_a_webhook_or_source_clears_its_discovery_also_if_the_settings_
 }
 
 #[tokio::test]
+async fn a_removal_that_home_assistant_missed_is_repeated_once_when_it_is_back_unless_the_name_is_in_use_again() {
+    let mqhook = Mqhook::start("").await;
+    let mut home = StandIn::connect(mqhook.broker).await;
+    let topic = |name: &str| format!("homeassistant/device/mqhook_source_{name}/config");
+    home.client.publish("homeassistant/status", "offline").await;
+    for (name, exists) in [("gone", true), ("back", true), ("gone", false), ("back", false), ("back", true)] {
+        match exists {
+            true => mqhook.api("POST", "/sources", json!({"name": name})).await.expect(201),
+            false => mqhook.api("DELETE", &format!("/sources/{name}"), Value::Null).await.expect(204),
+        };
+        while home.configs.contains_key(&topic(name)) != exists {
+            home.follow().await;
+        }
+    }
+    let mut client = Mqtt::subscriber(mqhook.broker, "+/device/mqhook_source_gone/config").await;
+    client.subscribe("+/device/mqhook_source_back/config").await;
+    assert_eq!(client.receive().await.topic, topic("back"));
+    for expected in [&[("gone", false), ("gone", true), ("back", false)][..], &[("back", false)]] {
+        client.publish("homeassistant/status", "online").await;
+        for &(name, is_removal) in expected {
+            let message = client.receive().await;
+            assert_eq!((message.topic, message.payload.is_empty()), (topic(name).into(), is_removal));
+        }
+    }
+}
+
+#[tokio::test]
 async fn another_prefix_moves_the_discovery_and_turning_it_off_clears_it() {
     let mut mqhook = Mqhook::start("").await;
     for (settings, topics) in

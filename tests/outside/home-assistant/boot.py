@@ -38,6 +38,7 @@ bootstrap.CRITICAL_INTEGRATIONS.clear()
 network.async_get_source_ip = lambda target_ip: "127.0.0.1"
 
 directory, host, port, *login = pathlib.Path(sys.argv[1]), *sys.argv[2:]
+notifications = (directory / "notifications").open("a", buffering=1)
 
 
 async def set_up_mqtt(hass):
@@ -48,7 +49,8 @@ async def set_up_mqtt(hass):
         "port": int(port),
         "other_settings": {"set_client_cert": False, "set_ca_cert": "off", "transport": "tcp"},
     }
-    done = await hass.config_entries.flow.async_configure(flow["flow_id"], answers | dict(zip(["username", "password"], login)))
+    answers.update(zip(["username", "password"], login))
+    done = await hass.config_entries.flow.async_configure(flow["flow_id"], answers)
     assert done["type"] == "create_entry", done
 
 
@@ -64,7 +66,6 @@ async def main():
     config = runner.RuntimeConfig(config_dir=str(directory), skip_pip=True, log_no_color=True)
     hass = await bootstrap.async_setup_hass(config)
     assert hass and not hass.config.recovery_mode, "Home Assistant did not start"
-    notifications = (directory / "notifications").open("a", buffering=1)
 
     @callback
     def record(event):

@@ -1,4 +1,4 @@
-//! The user's own broker, through two connections.
+//! The user's own broker, through two connections. `home_assistant` listens through a third.
 //!
 //! rumqttc reads acknowledgements and publishes from one channel, and stops reading it while its window is full. So one
 //! connection subscribes and another publishes. The broker then sends our own messages back to us, and a user property

@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use mqhook_core::message::Message;
-use mqhook_sink::Link;
 use mqhook_store::Result;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -11,7 +10,7 @@ use super::{
     discovery::{self, Discovery},
     feed::{Command, Inbox},
     listener,
-    memory::Memory,
+    memory::{Audience, Memory},
     occurrence::Occurrence,
 };
 use crate::{Engine, control::Replay, supervisor::Supervisor};
@@ -45,6 +44,8 @@ pub struct Device {
     relays_from: Instant,
     /// After a restart of the embedded broker, events wait for Home Assistant until then.
     awaited_until: Option<Instant>,
+    /// Whether a Home Assistant that has our entities is known not to be connected.
+    is_away: bool,
 }
 
 impl Device {
@@ -59,17 +60,26 @@ impl Device {
             patience: NEW_ENTITY_PATIENCE,
             relays_from: Instant::now(),
             awaited_until: None,
+            is_away: engine.bus.embedded().is_some() && stored.audience != Audience::NeverSeen,
             engine,
             inbox,
             stored,
         };
+        if !device.is_enabled() {
+            if device.is_away && !device.memory.topics.is_empty() {
+                device.memory.note_missed(device.memory.parts());
+            }
+            device.memory.forget_entities();
+        }
         device.follow_definitions();
         match device.engine.bus.external() {
             // Before any client can connect, so that none sees what an earlier run left.
             None => {
                 device.announce().await?;
-                feed.set_audience(device.memory.has_audience);
-                device.awaited_until = device.memory.has_audience.then(|| Instant::now() + RECONNECT_PATIENCE);
+                if device.memory.audience == Audience::Regular {
+                    feed.set_audience(true);
+                    device.awaited_until = Some(Instant::now() + RECONNECT_PATIENCE);
+                }
             }
             Some(external) if feed.settings().enabled => {
                 let listening = stopping.clone().run_until_cancelled_owned(listener::listen(external.clone(), feed));
@@ -90,19 +100,15 @@ impl Device {
 
     /// If it is turned off, this ends once all that was announced has been taken back.
     async fn run(mut self) -> Result<()> {
-        let mut link = self.engine.bus.external().map(|external| external.publishing());
+        let mut reconnects = self.engine.bus.reconnects();
         let mut occurrences = Vec::new();
-        while self.is_enabled() || self.is_stale {
-            // After a reconnect the broker may have lost what it retained, and our will has made us unavailable.
-            if link
-                .as_mut()
-                .is_some_and(|link| link.has_changed().unwrap_or(false) && *link.borrow_and_update() == Link::Up)
-            {
+        while self.is_enabled() || self.is_stale || !self.memory.missed_removals.is_empty() {
+            if reconnects.happened() {
                 self.forget_published();
                 self.patience = NEW_ENTITY_PATIENCE;
             }
             if self.awaited_until.take_if(|until| *until <= Instant::now()).is_some() {
-                self.set_audience(false).await?;
+                self.set_audience(Audience::Gone).await?;
             }
             self.follow_definitions();
             self.learn(&occurrences);
@@ -118,9 +124,9 @@ impl Device {
         Ok(())
     }
 
-    async fn set_audience(&mut self, is_there: bool) -> Result<()> {
-        self.inbox.feed.set_audience(is_there);
-        (self.memory.has_audience, self.awaited_until) = (is_there, None);
+    async fn set_audience(&mut self, audience: Audience) -> Result<()> {
+        self.inbox.feed.set_audience(audience == Audience::Regular);
+        (self.memory.audience, self.awaited_until) = (audience, None);
         self.save().await
     }
 
@@ -131,18 +137,26 @@ impl Device {
 
     fn follow_definitions(&mut self) {
         if !self.is_enabled() {
-            self.memory = Memory { topics: std::mem::take(&mut self.memory.topics), ..Memory::default() };
             return;
         }
-        let webhooks = self.engine.outbound.lanes().into_iter().map(|lane| lane.webhook().fields().name.clone());
-        self.is_stale |= self.memory.follow_webhooks(webhooks);
-        let sources = self.engine.inbound.inlets().into_iter().map(|inlet| {
-            let fields = &inlet.source().stored.fields;
-            (fields.name.clone(), fields.payload)
-        });
-        if self.memory.follow_sources(sources.collect()) {
-            (self.is_stale, self.patience) = (true, NEW_ENTITY_PATIENCE);
+        let webhooks = self.engine.outbound.lanes().iter().map(|lane| lane.webhook().fields().name.clone()).collect();
+        let sources = self.engine.inbound.inlets().into_iter().map(|inlet| inlet.source());
+        let sources: BTreeMap<_, _> =
+            sources.map(|source| (source.stored.fields.name.clone(), source.stored.fields.payload)).collect();
+        if self.memory.has_exactly(&webhooks, &sources) {
+            return;
         }
+        if sources.keys().any(|name| !self.memory.sources.contains_key(name)) {
+            self.patience = NEW_ENTITY_PATIENCE;
+        }
+        let before = self.memory.parts();
+        self.memory.follow(webhooks, sources);
+        let after = self.memory.parts();
+        self.memory.missed_removals.retain(|part| !after.contains(part));
+        if self.is_away {
+            self.memory.note_missed(&before - &after);
+        }
+        self.is_stale = true;
     }
 
     fn learn(&mut self, occurrences: &[Occurrence]) {
@@ -167,7 +181,8 @@ impl Device {
             return Ok(());
         }
         let discovery = Discovery::new(&self.engine, &self.inbox.feed.settings().discovery_prefix);
-        let current = if self.is_enabled() { discovery.messages(&self.memory) } else { BTreeMap::new() };
+        let current =
+            if self.is_enabled() { discovery.messages(&self.memory.parts(), &self.memory) } else { BTreeMap::new() };
         self.memory.topics.extend(current.keys().cloned());
         self.save().await?;
 
@@ -191,6 +206,23 @@ impl Device {
         self.save().await
     }
 
+    /// Home Assistant keeps an entity whose removal it missed, and after its own restart it removes only what it has
+    /// discovered since. So those entities are announced once more, unretained, and then removed.
+    async fn repeat_removals(&mut self) -> Result<()> {
+        let discovery = Discovery::new(&self.engine, &self.inbox.feed.settings().discovery_prefix);
+        let (announcements, removals): (Vec<_>, _) =
+            (discovery.messages(&self.memory.missed_removals, &self.memory).into_iter())
+                .map(|(topic, payload)| (Message::new(&*topic, payload), Message::new(topic, "")))
+                .unzip();
+        if !announcements.is_empty() && self.engine.bus.publish(announcements).await.is_ok() {
+            sleep(NEW_ENTITY_PATIENCE).await;
+            if self.engine.bus.publish(removals).await.is_ok() {
+                self.memory.missed_removals.clear();
+            }
+        }
+        self.save().await
+    }
+
     async fn relay(&mut self, occurrences: Vec<Occurrence>) {
         // Without discovery there are no entities to relay to.
         if occurrences.is_empty() || self.published.is_empty() {
@@ -210,13 +242,17 @@ impl Device {
 
     async fn obey(&mut self, command: Command) -> Result<()> {
         match command {
-            Command::Announce => {
+            Command::Offline => self.is_away = true,
+            Command::Online => {
+                self.is_away = false;
+                self.repeat_removals().await?;
                 self.forget_published();
                 self.retry_at = self.retry_at.map(|_| Instant::now());
             }
             Command::Subscribed => {
                 self.relays_from = Instant::now() + NEW_ENTITY_PATIENCE;
-                self.set_audience(true).await?;
+                self.is_away = false;
+                self.set_audience(Audience::Regular).await?;
             }
             Command::Press(payload) => {
                 let Some(webhook) = self.memory.spend(&payload) else { return Ok(()) };
@@ -225,7 +261,7 @@ impl Device {
                 let engine = self.engine.clone();
                 tokio::spawn(async move {
                     match engine.replay_deliveries(&webhook, Replay::default()).await {
-                        Ok(done) => tracing::info!(%webhook, done.replayed, "replayed for Home Assistant"),
+                        Ok(done) => tracing::info!(%webhook, replayed = done.replayed, "replayed for Home Assistant"),
                         Err(error) => tracing::warn!(%webhook, "cannot replay for Home Assistant: {error}"),
                     }
                 });

@@ -1,15 +1,15 @@
 //! The discovery messages.
 //!
-//! Each webhook and source has a topic of its own, so one empty message removes its entities, whether or not Home
-//! Assistant is there to see it. All topics name the same device.
+//! Each webhook and source has a topic of its own, so one empty message removes its entities.
+//! All topics name the same device.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use mqhook_core::name::Name;
 use serde_json::{Map, Value, json};
 
 use super::{
-    memory::{EventTypes, Memory},
+    memory::{EventTypes, Memory, Part},
     occurrence::EventEntity,
     settings::DiscoveryPrefix,
 };
@@ -49,18 +49,22 @@ impl<'a> Discovery<'a> {
         Self { engine, prefix, node: in_group.map(|external| &*external.client_id) }
     }
 
-    /// The payload of each discovery topic.
-    pub fn messages(&self, memory: &Memory) -> BTreeMap<String, String> {
-        let events = [
-            ("notifications", self.event("Notifications", &EventEntity::Notifications, &memory.notifications)),
-            ("mutations", self.event("Mutations", &EventEntity::Mutations, &memory.mutations)),
-        ];
-        let sources = memory.sources.iter().map(|(name, types)| {
-            let pushes = self.event(&format!("Source {name}"), &EventEntity::Source(name.clone()), types);
-            self.message(&self.id_of("source", name), [("pushes", pushes)])
-        });
-        let webhooks = memory.buttons.iter().map(|(name, press)| self.webhook(name, press));
-        [self.message(&self.device_id(), events)].into_iter().chain(sources).chain(webhooks).collect()
+    /// The payload of the discovery topic of each of `parts`, also of one that `memory` no longer has.
+    pub fn messages(&self, parts: &BTreeSet<Part>, memory: &Memory) -> BTreeMap<String, String> {
+        let message = |part: &Part| match part {
+            Part::Events => {
+                let notifications = self.event("Notifications", &EventEntity::Notifications, &memory.notifications);
+                let mutations = self.event("Mutations", &EventEntity::Mutations, &memory.mutations);
+                self.message(&self.device_id(), [("notifications", notifications), ("mutations", mutations)])
+            }
+            Part::Source(name) => {
+                let types = memory.sources.get(name).cloned().unwrap_or_default();
+                let pushes = self.event(&format!("Source {name}"), &EventEntity::Source(name.clone()), &types);
+                self.message(&self.id_of("source", name), [("pushes", pushes)])
+            }
+            Part::Webhook(name) => self.webhook(name, memory.buttons.get(name).map_or("removed", String::as_str)),
+        };
+        parts.iter().map(message).collect()
     }
 
     fn device_id(&self) -> String {

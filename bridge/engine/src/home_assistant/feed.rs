@@ -17,8 +17,9 @@ const WAITING_COMMANDS: usize = 256;
 const MAX_PRESS: usize = 64;
 
 pub enum Command {
-    /// Home Assistant has said that it is online.
-    Announce,
+    /// Home Assistant's birth message, and its will.
+    Online,
+    Offline,
     /// A client of the embedded broker has subscribed to our discovery.
     Subscribed,
     /// The payload of a button.
@@ -105,9 +106,12 @@ impl Feed {
 
     fn command(&self, topic: &str, payload: &[u8], retain: bool) -> Option<Command> {
         let levels = self.0.settings.discovery_prefix.strip_from(topic);
-        if (topic == DEFAULT_BIRTH_TOPIC || levels == Some("status")) && payload == b"online" {
-            self.set_audience(true);
-            return Some(Command::Announce);
+        if topic == DEFAULT_BIRTH_TOPIC || levels == Some("status") {
+            if payload == b"online" {
+                self.set_audience(true);
+                return Some(Command::Online);
+            }
+            return (payload == b"offline").then_some(Command::Offline);
         }
         let is_press = levels?.starts_with("device/mqhook") && topic.ends_with("/replay");
         (is_press && !retain && payload.len() <= MAX_PRESS)

@@ -13,10 +13,17 @@ use crate::{ambient::new_id, inbound::definition::Payload};
 const OTHER: &str = "other";
 const MAX_TYPES: usize = 256;
 const MAX_TYPE_LENGTH: usize = 100;
+const MAX_MISSED_REMOVALS: usize = 100;
 
 /// The event types that one entity declares.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct EventTypes(BTreeSet<String>);
+
+impl Default for EventTypes {
+    fn default() -> Self {
+        Self::starting_with(&[])
+    }
+}
 
 impl EventTypes {
     fn starting_with(types: &[&str]) -> Self {
@@ -33,12 +40,32 @@ impl EventTypes {
     }
 }
 
+/// The entities that share a discovery topic.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Part {
+    Events,
+    Source(Name),
+    Webhook(Name),
+}
+
+/// Whether Home Assistant is a client of the embedded broker.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Audience {
+    NeverSeen,
+    /// It can be expected back after a restart.
+    Regular,
+    Gone,
+}
+
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Memory {
     /// The discovery topics on which the broker may retain something.
     pub topics: BTreeSet<String>,
-    /// Whether Home Assistant is a client of the embedded broker, so that it can be expected back after a restart.
-    pub has_audience: bool,
+    /// What was removed while Home Assistant was away.
+    pub missed_removals: BTreeSet<Part>,
+    pub audience: Audience,
     pub notifications: EventTypes,
     pub mutations: EventTypes,
     pub sources: BTreeMap<Name, EventTypes>,
@@ -54,9 +81,10 @@ impl Default for Memory {
     fn default() -> Self {
         Self {
             topics: BTreeSet::new(),
-            has_audience: false,
+            missed_removals: BTreeSet::new(),
+            audience: Audience::NeverSeen,
             notifications: EventTypes::starting_with(&["job_completed", "reward_claimed"]),
-            mutations: EventTypes::starting_with(&[]),
+            mutations: EventTypes::default(),
             sources: BTreeMap::new(),
             buttons: BTreeMap::new(),
         }
@@ -73,15 +101,38 @@ impl Memory {
         }
     }
 
-    /// Keeps a button for each of `webhooks` and no other. Gives whether that changed anything.
-    pub fn follow_webhooks(&mut self, webhooks: impl Iterator<Item = Name>) -> bool {
-        follow(&mut self.buttons, webhooks.map(|name| (name, ())).collect(), |()| new_id())
+    /// All that is announced.
+    pub fn parts(&self) -> BTreeSet<Part> {
+        let (sources, webhooks) = (self.sources.keys().cloned(), self.buttons.keys().cloned());
+        sources.map(Part::Source).chain(webhooks.map(Part::Webhook)).chain([Part::Events]).collect()
     }
 
-    pub fn follow_sources(&mut self, sources: BTreeMap<Name, Payload>) -> bool {
-        follow(&mut self.sources, sources, |payload| {
-            EventTypes::starting_with(&[if payload == Payload::Batch { "batch" } else { UNTYPED_PUSH }])
-        })
+    pub fn has_exactly(&self, webhooks: &BTreeSet<Name>, sources: &BTreeMap<Name, Payload>) -> bool {
+        self.buttons.keys().eq(webhooks) && self.sources.keys().eq(sources.keys())
+    }
+
+    /// Keeps entities for these and no others.
+    pub fn follow(&mut self, webhooks: BTreeSet<Name>, sources: BTreeMap<Name, Payload>) {
+        self.buttons.retain(|name, _| webhooks.contains(name));
+        self.sources.retain(|name, _| sources.contains_key(name));
+        for name in webhooks {
+            self.buttons.entry(name).or_insert_with(new_id);
+        }
+        for (name, payload) in sources {
+            let usual = if payload == Payload::Batch { "batch" } else { UNTYPED_PUSH };
+            self.sources.entry(name).or_insert_with(|| EventTypes::starting_with(&[usual]));
+        }
+    }
+
+    pub fn note_missed(&mut self, removed: BTreeSet<Part>) {
+        let room = MAX_MISSED_REMOVALS.saturating_sub(self.missed_removals.len());
+        self.missed_removals.extend(removed.into_iter().take(room));
+    }
+
+    /// Keeps only what it takes to remove the device.
+    pub fn forget_entities(&mut self) {
+        let Self { topics, missed_removals, audience, .. } = std::mem::take(self);
+        *self = Self { topics, missed_removals, audience, ..Self::default() };
     }
 
     /// Gives the webhook whose button has `payload`, which then has another.
@@ -90,13 +141,4 @@ impl Memory {
         *next = new_id();
         Some(name.clone())
     }
-}
-
-fn follow<T, U>(kept: &mut BTreeMap<Name, T>, current: BTreeMap<Name, U>, new: impl Fn(U) -> T) -> bool {
-    let differs = !kept.keys().eq(current.keys());
-    if differs {
-        kept.retain(|name, _| current.contains_key(name));
-        current.into_iter().for_each(|(name, seed)| _ = kept.entry(name).or_insert_with(|| new(seed)));
-    }
-    differs
 }

@@ -92,7 +92,7 @@ impl Household {
         self.n8n.answer(|_| Answer::Status(200));
     }
 
-    async fn restarts_fire_nothing(&mut self) {
+    async fn mqhooks_restart_fires_nothing(&mut self) {
         for is_crash in [false, true] {
             if is_crash {
                 self.mqhook.kill().await
@@ -104,9 +104,19 @@ impl Household {
             self.home.offers(NOTIFICATIONS).await;
             self.completes_a_job(if is_crash { "After a crash" } else { "After a stop" }).await;
         }
+    }
+
+    async fn home_assistants_restart_fires_nothing_and_a_deletion_meanwhile_removes_entities(&mut self) {
+        const QUEUED: &str = "sensor.mqhook_brief_queued";
+        self.mqhook.create_webhook(json!({"name": "brief", "url": self.n8n.url("/")})).await;
+        self.home.reaches(QUEUED, "0").await;
+        let mut config = Mqtt::subscriber(self.broker, "+/device/mqhook_webhook_brief/config").await;
         self.home.terminate().await;
+        self.mqhook.api("DELETE", "/webhooks/brief", Value::Null).await.expect(204);
+        while !config.receive().await.payload.is_empty() {}
         self.home.serve().await;
         self.home.offers(NOTIFICATIONS).await;
+        until(async || !self.home.entities_beside(NOTIFICATIONS).await.contains(&QUEUED.into())).await;
         self.completes_a_job("After Home Assistant's restart").await;
     }
 
@@ -146,7 +156,8 @@ impl Household {
         self.events_fire_once_and_reach_n8n_signed().await;
         self.the_first_event_of_a_new_type_or_source_fires().await;
         self.n8n_fails().await;
-        self.restarts_fire_nothing().await;
+        self.mqhooks_restart_fires_nothing().await;
+        self.home_assistants_restart_fires_nothing_and_a_deletion_meanwhile_removes_entities().await;
         self.the_button_replays().await;
         self.deletion_removes_entities().await;
         self.turning_it_off_removes_the_device().await;
