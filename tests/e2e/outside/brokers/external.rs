@@ -271,5 +271,5 @@ async fn a_large_message_is_delivered_and_one_over_the_limit_is_a_dead_letter_wi
     assert_eq!(bodies(&receiver, 3).await.iter().map(String::len).collect::<Vec<_>>(), [300_000, 2, 2]);
     let dead = mqhook.get("/deliveries?webhook=out&state=dead").await;
     assert!(dead["items"][0].to_string().contains("max_packet_size"), "{dead}");
-    assert_eq!(mosquitto.log().matches(" as mqhook-").count(), 2, "one connection subscribes, and one publishes");
+    assert_eq!(mosquitto.log().matches(" as mqhook-").count(), 3, "for webhooks, publishing and Home Assistant");
 }
