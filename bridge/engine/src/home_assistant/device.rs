@@ -82,9 +82,7 @@ impl Device {
                 }
             }
             Some(external) if feed.settings().enabled => {
-                let listening = stopping.clone().run_until_cancelled_owned(listener::listen(external.clone(), feed));
-                supervisor
-                    .spawn("listening for Home Assistant", async { Ok::<_, String>(listening.await.unwrap_or(())) });
+                listener::start(external.clone(), feed, supervisor, stopping.clone()).await;
             }
             Some(_) => {}
         }

@@ -3,8 +3,9 @@
 //! The webhooks' connection will not do. Its session would hand over old events and presses after a restart, a share
 //! group would give each node only a part, and a broker that refuses these topics would make mqhook unready.
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use mqhook_sink::{Link, describe};
 use rumqttc::v5::{
     AsyncClient, ConnectionError, Event,
@@ -13,24 +14,40 @@ use rumqttc::v5::{
         v5::{Filter, Packet, RetainForwardRule, SubscribeReasonCode},
     },
 };
-use tokio::time::sleep;
-use tokio_util::task::AbortOnDropHandle;
+use tokio::{
+    sync::Notify,
+    time::{sleep, timeout},
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use super::Feed;
-use crate::{ambient::now, external::External};
+use crate::{ambient::now, external::External, supervisor::Supervisor};
 
 const EVENT_FILTERS: [&str; 3] = ["notify/#", "mutation/#", "inbound/#"];
 /// In a flood, the broker is spared a second copy of each event for this long.
 const AFTER_FLOOD: Duration = Duration::from_secs(5);
+const SUBSCRIBE_PATIENCE: Duration = Duration::from_secs(1);
 const RECONNECT_WAITS: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(8));
 
-pub async fn listen(external: Arc<External>, feed: Feed) {
+/// Listens until `stopping`. Resolves once it has subscribed, unless the broker is away or slow, so that no event is
+/// missed after mqhook has said that it is online.
+pub async fn start(external: Arc<External>, feed: Feed, supervisor: &Supervisor, stopping: CancellationToken) {
+    let (subscribed, mut link) = (Arc::new(Notify::new()), external.publishing());
+    let listening = stopping.run_until_cancelled_owned(listen(external, feed, subscribed.clone()));
+    supervisor.spawn("listening for Home Assistant", listening.map(|_| Ok::<(), Infallible>(())));
+    tokio::select! {
+        _ = timeout(SUBSCRIBE_PATIENCE, subscribed.notified()) => {}
+        _ = link.wait_for(|link| matches!(link, Link::Down { .. })) => {}
+    }
+}
+
+async fn listen(external: Arc<External>, feed: Feed, subscribed: Arc<Notify>) {
     // The broker does not say who else subscribes, and a Home Assistant that is already up sends no birth message.
     feed.set_audience(true);
     let (mut link, mut wait) = (external.publishing(), RECONNECT_WAITS.0);
     // The other connections report a broker that is away.
     while link.wait_for(|link| *link == Link::Up).await.is_ok() {
-        match connection(&external, &feed).await {
+        match connection(&external, &feed, &subscribed).await {
             Ok(()) => wait = RECONNECT_WAITS.0,
             Err(error) if wait < RECONNECT_WAITS.1 => {
                 wait *= 2;
@@ -55,11 +72,10 @@ fn subscribe(client: &AsyncClient, paths: impl IntoIterator<Item = impl Into<Str
 }
 
 /// Runs until the connection ends. It is an error if there never was one.
-async fn connection(external: &External, feed: &Feed) -> Result<(), ConnectionError> {
+async fn connection(external: &External, feed: &Feed, subscribed: &Notify) -> Result<(), ConnectionError> {
     let (client, mut events) = AsyncClient::new(external.listening.clone(), 16);
     events.poll().await?;
-    subscribe(&client, feed.command_filters());
-    subscribe(&client, EVENT_FILTERS);
+    subscribe(&client, feed.command_filters().into_iter().chain(EVENT_FILTERS.map(String::from)));
     let mut pause: Option<AbortOnDropHandle<()>> = None;
     while let Ok(event) = events.poll().await {
         match event {
@@ -70,12 +86,13 @@ async fn connection(external: &External, feed: &Feed) -> Result<(), ConnectionEr
                     pause = Some(AbortOnDropHandle::new(tokio::spawn(sit_out_flood(client.clone()))));
                 }
             }
-            Event::Incoming(Packet::SubAck(ack))
-                if ack.return_codes.iter().any(|code| !matches!(code, SubscribeReasonCode::Success(_))) =>
-            {
-                tracing::warn!(
-                    "the broker refused a subscription that Home Assistant's entities need; check its access rules, or set home_assistant.enabled = false"
-                );
+            Event::Incoming(Packet::SubAck(ack)) => {
+                subscribed.notify_one();
+                if ack.return_codes.iter().any(|code| !matches!(code, SubscribeReasonCode::Success(_))) {
+                    tracing::warn!(
+                        "the broker refused a subscription that Home Assistant's entities need; check its access rules, or set home_assistant.enabled = false"
+                    );
+                }
             }
             _ => {}
         }

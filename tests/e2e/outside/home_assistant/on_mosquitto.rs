@@ -100,7 +100,7 @@ async fn in_a_flood_the_device_stops_reading_events_and_afterwards_it_reads_them
     let unheard = [PubAckReason::NoMatchingSubscribers];
     until(async || app.try_publish("notify/flood", ["{}"; 500]).await.ends_with(&unheard)).await;
     assert!(mqhook.log().contains("too fast"));
-    is_listening(&mosquitto).await;
+    until(async || app.try_publish("notify/flood", ["{}"]).await != unheard).await;
     let mut copies = Mqtt::subscriber(mosquitto.address, "mqhook/home_assistant/mutations").await;
     app.publish("mutation/item/update", "{}").await;
     assert_eq!(copies.receive_json().await.1["event_type"], "item.update");
