@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use mqhook_broker::Broker;
 use mqhook_core::message::Message;
+use mqhook_sink::Link;
+use tokio::sync::watch;
 
-use crate::external::External;
+use crate::{ambient::now, external::External, home_assistant::Feed};
 
 #[derive(Clone)]
 pub enum Bus {
-    Embedded(Broker),
+    /// The broker's intake does not see our own messages, so they are shown to Home Assistant's feed here.
+    Embedded(Broker, Feed),
     External(Arc<External>),
 }
 
@@ -22,24 +25,42 @@ pub struct Refused {
     pub cause: String,
 }
 
+/// After a reconnect the broker has published our will, and may have lost what it retained.
+pub struct Reconnects(Option<watch::Receiver<Link>>);
+
+impl Reconnects {
+    /// Whether there has been one since the last call.
+    pub fn happened(&mut self) -> bool {
+        self.0.as_mut().is_some_and(|link| link.has_changed().unwrap_or(false) && *link.borrow_and_update() == Link::Up)
+    }
+}
+
 impl Bus {
     /// Resolves once the broker has accepted all of `messages`, however long it is away.
     pub async fn publish(&self, messages: Vec<Message>) -> Result<(), Refused> {
         match self {
             Self::External(external) => external.publish(messages).await,
-            Self::Embedded(broker) => {
+            Self::Embedded(broker, feed) => {
                 let Some(topic) = messages.first().map(|message| message.topic.clone()) else { return Ok(()) };
+                let now = now();
+                for message in &messages {
+                    feed.notice(&message.topic, &message.payload, message.retain, now).ok();
+                }
                 broker.publish(messages).await.map_err(|error| Refused { accepted: 0, topic, cause: error.to_string() })
             }
         }
     }
 
     pub fn embedded(&self) -> Option<&Broker> {
-        if let Self::Embedded(broker) = self { Some(broker) } else { None }
+        if let Self::Embedded(broker, _) = self { Some(broker) } else { None }
     }
 
     pub fn external(&self) -> Option<&Arc<External>> {
         if let Self::External(external) = self { Some(external) } else { None }
+    }
+
+    pub fn reconnects(&self) -> Reconnects {
+        Reconnects(self.external().map(|external| external.publishing()))
     }
 
     /// The start of the topics on which this process reports about itself.
