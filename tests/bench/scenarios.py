@@ -107,8 +107,8 @@ def endpoints():
 
 @scenario
 def sizes():
-    for name, size, events, ahead in [("4 KiB", 4096, 50000, 2000), ("64 KiB", 65536, 5000, 200), ("1 MiB", 1 << 20, 300, 16)]:
-        yield fresh(f"outbound, {name}", f"{OUT} --size {size} --events {events} --ahead {ahead}")
+    for name, size, events, ahead in [("300 B", 300, 200000, 5000), ("4 KiB", 4096, 30000, 2000), ("64 KiB", 65536, 5000, 200), ("1 MiB", 1 << 20, 300, 16)]:
+        yield fresh(f"outbound, {name} of noise", f"{OUT} --noise --size {size} --events {events} --ahead {ahead}")
     for count, events in [(50, 4000), (5000, 40)]:
         yield fresh(f"inbound, {count:,} transactions", f"{IN} --transactions {count} --events {events}")
 

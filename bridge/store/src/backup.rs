@@ -23,6 +23,7 @@ use crate::{
     disk::{Frozen, Source},
     keys::{Key, Table},
     ledger::Purpose,
+    seen::Siblings,
     store::{SLED_DIRECTORY, StoredDocument, lock, open_disk},
     txn::Books,
 };
@@ -129,7 +130,10 @@ impl Snapshot {
         self.each(Table::Dead.of(queue), |key, (letter, stored)| {
             out.write(&Line::Dead { queue, number: key.last_number(), letter, entry: load(stored)? })
         })?;
-        self.each(Table::Seen.of(queue), |key, seen| out.write(&Line::Seen { queue, key: after_queue(key), seen }))?;
+        self.each(Table::Seen.of(queue), |key, siblings: Siblings| {
+            let line = |(last, seen)| Line::Seen { queue, key: after_queue(&key.clone().bytes(&[last])), seen };
+            siblings.into_iter().try_for_each(|sibling| out.write(&line(sibling)))
+        })?;
         self.each(Table::Marks.of(queue), |key, mark| out.write(&Line::Mark { queue, key: after_queue(key), mark }))
     }
 
@@ -245,7 +249,9 @@ impl Txn<'_> {
                 let stored = self.store(entry.clone())?;
                 self.put_dead(*queue, *number, letter.clone(), stored)?;
             }
-            Line::Seen { queue, key, seen } => self.changes.insert(Table::Seen.of(*queue).bytes(key), seen)?,
+            Line::Seen { queue, key, seen } => {
+                self.revise_seen(Table::Seen.of(*queue).bytes(key), |_| ((), Some(seen.clone())))?
+            }
             Line::Mark { queue, key, mark } => self.put_mark(Table::Marks.of(*queue).bytes(key), *mark)?,
         }
         Ok(true)

@@ -13,18 +13,31 @@ use crate::{
     keys::{Key, QueueId, Table},
 };
 
-/// Records, compressed. sled writes each value several times, so fewer bytes are worth the CPU.
+/// sled writes each value several times, so fewer bytes are worth the CPU.
+#[derive(Serialize, Deserialize)]
+pub struct Compressed(Bytes);
+
+impl Compressed {
+    pub fn new(bytes: &[u8]) -> Self {
+        Self(lz4_flex::block::compress_prepend_size(bytes).into())
+    }
+
+    pub fn inflate(&self) -> Result<Vec<u8>> {
+        lz4_flex::block::decompress_size_prepended(&self.0).map_err(|error| Error::Damaged(error.to_string()))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(bound = "")]
 pub struct Pack<T> {
-    lz4: Bytes,
+    bytes: Compressed,
     records: PhantomData<T>,
 }
 
 impl<T: DeserializeOwned> Pack<T> {
     /// `records` are values of `T`, one after the other.
     fn new(records: &[u8]) -> Self {
-        Self { lz4: lz4_flex::block::compress_prepend_size(records).into(), records: PhantomData }
+        Self { bytes: Compressed::new(records), records: PhantomData }
     }
 
     pub fn of(records: &[T]) -> Result<Self>
@@ -35,8 +48,7 @@ impl<T: DeserializeOwned> Pack<T> {
     }
 
     pub fn unpack(&self) -> Result<VecDeque<T>> {
-        let bytes =
-            lz4_flex::block::decompress_size_prepended(&self.lz4).map_err(|error| Error::Damaged(error.to_string()))?;
+        let bytes = self.bytes.inflate()?;
         let (mut rest, mut records) = (&bytes[..], VecDeque::new());
         while !rest.is_empty() {
             let record;

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Result,
+    block::Compressed,
     disk::{Changes, Source},
     keys::Table,
 };
@@ -28,8 +29,8 @@ impl Stored {
     /// The entry with its payload, unless that has been removed since the entry was read.
     pub fn load(mut self, source: &impl Source) -> Result<Option<Entry>> {
         if let Some(body) = self.body {
-            let Some(payload) = source.get(&Table::Bodies.key().number(body))? else { return Ok(None) };
-            self.entry.message.payload = payload;
+            let Some(payload) = source.get::<Compressed>(&Table::Bodies.key().number(body))? else { return Ok(None) };
+            self.entry.message.payload = payload.inflate()?.into();
         }
         Ok(Some(self.entry))
     }
@@ -50,7 +51,7 @@ impl NewBodies {
             Some(&(body, _)) => body,
             None => {
                 let body = std::mem::replace(next_id, *next_id + 1);
-                changes.insert(Table::Bodies.key().number(body), &payload)?;
+                changes.insert(Table::Bodies.key().number(body), &Compressed::new(&payload))?;
                 self.0.insert(place, (body, payload));
                 body
             }

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use mqhook_core::{delivery::DeadLetter, revision::Seen, time::UnixMillis};
+use mqhook_core::{delivery::DeadLetter, time::UnixMillis};
 
 use crate::{
     Mark, Result, Txn,
@@ -184,13 +184,7 @@ impl Janitor {
             Chore::ExpireSeen(from) => {
                 let keys = txn.slice_of(from..Table::Seen.key().and_below().end)?;
                 for key in &keys {
-                    if txn
-                        .changes
-                        .get::<Seen>(key)?
-                        .is_some_and(|seen| now.since(seen.last_seen()) > self.retention.seen)
-                    {
-                        txn.changes.remove(key)?;
-                    }
+                    txn.sift_seen(key, |seen| now.since(seen.last_seen()) <= self.retention.seen)?;
                 }
                 Ok(keys.last().map(|last| Chore::ExpireSeen(last.clone().successor())))
             }

@@ -29,7 +29,7 @@ pub enum Table {
     Counters = 2,
     /// Queue: its ledger.
     Ledgers = 3,
-    /// Queue, key: what a source has seen of a record.
+    /// Queue, key without its last byte: what a source has seen of the records with such keys.
     Seen = 4,
     /// Queue, key: the state of a webhook's filter.
     Marks = 5,
@@ -103,6 +103,11 @@ impl Key {
     /// The first key after this one.
     pub fn successor(self) -> Self {
         self.bytes(&[0])
+    }
+
+    pub fn split_last(mut self) -> (Self, u8) {
+        let last = self.0.pop().unwrap_or_default();
+        (self, last)
     }
 
     pub fn queue(&self) -> QueueId {

@@ -20,6 +20,7 @@ mod keys;
 mod ledger;
 mod queue;
 mod records;
+mod seen;
 mod settle;
 mod space;
 mod store;

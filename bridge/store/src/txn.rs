@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use mqhook_core::{
     delivery::{Attempts, Entry},
     message::Message,
-    revision::{Fingerprint, Novelty, Seen, Sighting},
+    revision::Fingerprint,
     time::UnixMillis,
 };
 use serde::{Deserialize, Serialize};
@@ -125,18 +125,6 @@ impl<'a> Txn<'a> {
     fn close_block(&mut self, queue: QueueId) -> Result<()> {
         let Some(block) = self.open_blocks.remove(&queue).map(OpenBlock::close) else { return Ok(()) };
         self.changes.insert(Table::Log.of(queue).number(self.books.ledgers[&queue].log.end - block.count), &block)
-    }
-
-    /// Judges a record of a source, and remembers it. `id` is unique within `scope`.
-    pub fn sight(&mut self, queue: QueueId, scope: &str, id: &str, sighting: Sighting) -> Result<Novelty> {
-        let key = Table::Seen.of(queue).scoped(scope, id);
-        let (novelty, seen) = Seen::judge(self.changes.get(&key)?, sighting);
-        match seen {
-            Some(seen) if novelty == Novelty::New => self.changes.insert(key, &seen)?,
-            Some(seen) => drop(self.changes.put(key, &seen)?),
-            None => {}
-        }
-        Ok(novelty)
     }
 
     pub fn mark(&self, queue: QueueId, scope: &str, key: &str) -> Result<Option<Mark>> {

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::sync::{oneshot, watch};
 
 use crate::{
@@ -17,6 +17,10 @@ use crate::{
 
 /// A group takes no further job once it writes this much, which bounds how long a small commit waits.
 const GROUP_BYTES: usize = 1 << 20;
+/// Under load a group waits step by step for more jobs, for as long as they keep coming and it has few.
+const LINGER_STEP: Duration = Duration::from_micros(100);
+const LINGER_STEPS: usize = 6;
+const AMPLE_JOBS: usize = 32;
 /// How often an idle writer looks at the free space and at the janitor's plan.
 const IDLE_TICK: Duration = Duration::from_secs(1);
 
@@ -92,10 +96,26 @@ impl Inbox {
         self.waiting.lock().jobs.clear();
     }
 
+    /// Jobs came while the last group was written, so there is load. Larger groups then cost less for each job.
+    fn linger(&self, waiting: &mut MutexGuard<Waiting>) {
+        for _ in 0..LINGER_STEPS {
+            let count = waiting.jobs.len();
+            if count < AMPLE_JOBS {
+                self.posted.wait_for(waiting, LINGER_STEP);
+            }
+            if waiting.jobs.len() == count {
+                return;
+            }
+        }
+    }
+
     /// Waits up to `limit` for jobs to be due, and moves them to `jobs`. Says whether the inbox is still open.
     fn collect(&self, jobs: &mut VecDeque<Job>, limit: Duration) -> bool {
         let limit = Instant::now() + limit;
         let mut waiting = self.waiting.lock();
+        if jobs.is_empty() && waiting.deadline.is_some_and(|deadline| deadline <= Instant::now()) {
+            self.linger(&mut waiting);
+        }
         while !waiting.closed {
             let until = waiting.deadline.map_or(limit, |deadline| deadline.min(limit));
             if until <= Instant::now() {

@@ -42,7 +42,13 @@ async fn make(fixture: &Path) {
     let mut client = Mqtt::connect(mqhook.broker).await;
     client.publish_all("t", ["delivered", "refused"]).await;
     client.publish("r", "refused").await;
-    client.send([Packet::Publish(Publish { pkid: 1, retain: true, ..Publish::new("kept", QoS::AtLeastOnce, "on", None) })]).await;
+    client
+        .send([Packet::Publish(Publish {
+            pkid: 1,
+            retain: true,
+            ..Publish::new("kept", QoS::AtLeastOnce, "on", None)
+        })])
+        .await;
     client.reply().await;
     mqhook.get_when("/webhooks/out", |webhook| webhook["queued"] == 0).await;
     mqhook.get_when("/deliveries?webhook=retrying", |page| page["items"][0]["attempts"][0]["status"] == 400).await;
@@ -103,7 +109,8 @@ async fn assert_opens(fixture: &Path) {
 #[tokio::test]
 async fn a_data_directory_and_a_backup_of_todays_format_open_whole() {
     let scratch = tempfile::tempdir().unwrap();
-    let fixture = std::env::var("KEEP_FIXTURE").map_or(scratch.path().into(), |path| std::path::absolute(path).unwrap());
+    let fixture =
+        std::env::var("KEEP_FIXTURE").map_or(scratch.path().into(), |path| std::path::absolute(path).unwrap());
     make(&fixture).await;
     assert_opens(&fixture).await;
 }

@@ -1,8 +1,23 @@
 //! What is sent. Each body holds its event's label.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::LazyLock,
+};
+
+use base64::{Engine, engine::general_purpose::STANDARD};
 
 use crate::{Body, Ids, Options};
+
+/// Enough for a body of 2 MiB.
+static NOISE: LazyLock<String> =
+    LazyLock::new(|| STANDARD.encode(Vec::from_iter((0..300_000).flat_map(|number| hash(number).to_be_bytes()))));
+
+fn hash(value: impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
 
 pub fn make(options: &Options, number: usize, label: &str) -> String {
     let (start, end) = match options.body {
@@ -27,7 +42,10 @@ pub fn make(options: &Options, number: usize, label: &str) -> String {
             )
         }
     };
-    [&start, &"x".repeat(options.size.saturating_sub(start.len() + end.len())), end].concat()
+    let length = options.size.saturating_sub(start.len() + end.len());
+    let padding =
+        if options.noise { NOISE[number * 70_001 % (1 << 20)..][..length].into() } else { "x".repeat(length) };
+    [&start, &padding, end].concat()
 }
 
 fn transaction_id(options: &Options, number: usize, label: &str, index: usize) -> String {
@@ -38,10 +56,6 @@ fn transaction_id(options: &Options, number: usize, label: &str, index: usize) -
             let step = usize::MAX / (options.events * options.transactions);
             format!("{:016x}", (number * options.transactions + index) * step)
         }
-        Ids::Random => {
-            let mut hasher = DefaultHasher::new();
-            (label, index).hash(&mut hasher);
-            format!("{:016x}", hasher.finish())
-        }
+        Ids::Random => format!("{:016x}", hash((label, index))),
     }
 }

@@ -1,0 +1,52 @@
+//! What sources have seen of their records.
+//!
+//! Ids that differ only in their last byte share a value. Senders' ids often count up, and then ten cost sled what one
+//! would.
+
+use mqhook_core::revision::{Novelty, Seen, Sighting};
+
+use crate::{
+    Result, Txn,
+    disk::Source,
+    keys::{Key, QueueId, Table},
+};
+
+/// The last byte of each key, with what was seen under it.
+pub(crate) type Siblings = Vec<(u8, Seen)>;
+
+impl Txn<'_> {
+    /// Judges a record of a source, and remembers it. `id` is unique within `scope`.
+    pub fn sight(&mut self, queue: QueueId, scope: &str, id: &str, sighting: Sighting) -> Result<Novelty> {
+        self.revise_seen(Table::Seen.of(queue).scoped(scope, id), |known| Seen::judge(known, sighting))
+    }
+
+    /// `revise` is given what is known under `key`, and gives what to store instead, if that changes.
+    pub(crate) fn revise_seen<T>(
+        &mut self,
+        key: Key,
+        revise: impl FnOnce(Option<Seen>) -> (T, Option<Seen>),
+    ) -> Result<T> {
+        let (key, last) = key.split_last();
+        let mut siblings: Siblings = self.changes.get(&key)?.unwrap_or_default();
+        let is_first = siblings.is_empty();
+        let known = siblings.iter().position(|(byte, _)| *byte == last).map(|index| siblings.swap_remove(index).1);
+        let (verdict, revised) = revise(known);
+        if let Some(seen) = revised {
+            siblings.push((last, seen));
+            if !is_first {
+                self.changes.remove(&key)?;
+            }
+            self.changes.insert(key, &siblings)?;
+        }
+        Ok(verdict)
+    }
+
+    /// Forgets those of the siblings under `key` that are not `worth_keeping`.
+    pub(crate) fn sift_seen(&mut self, key: &Key, worth_keeping: impl Fn(&Seen) -> bool) -> Result<()> {
+        let mut siblings: Siblings = self.changes.get(key)?.unwrap_or_default();
+        if siblings.extract_if(.., |(_, seen)| !worth_keeping(seen)).count() == 0 {
+            return Ok(());
+        }
+        if siblings.is_empty() { self.changes.remove(key) } else { self.changes.put(key.clone(), &siblings) }.map(drop)
+    }
+}
