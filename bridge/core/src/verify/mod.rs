@@ -122,6 +122,11 @@ impl Verifier {
         Ok(Self { formulas, token_header, credentials: credentials.collect::<Result<_, String>>()? })
     }
 
+    /// The usual way for a sender to sign, or `None` if it sends a token.
+    pub fn formula(&self) -> Option<&Formula> {
+        self.formulas.first()
+    }
+
     fn credentials(&self, now: UnixMillis) -> impl Iterator<Item = &Credential> {
         self.credentials.iter().filter(move |credential| credential.until.is_none_or(|until| now < until))
     }

@@ -1,20 +1,20 @@
 //! What each webhook would do with a message. Nothing is sent and nothing changes.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use http::header::AUTHORIZATION;
 use mqhook_core::{event, message::Message, name::Name, topic};
+use mqhook_store::Queue;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Error, Page, PayloadView, Result};
+use super::{Error, Fields, Page, PayloadView, Result};
 use crate::{
     Engine,
     ambient::now,
     outbound::{
-        Lane,
         filter::StepVerdict,
-        intake::Candidate,
+        intake::{Candidate, Index},
         redact::{self, HIDDEN},
         webhook::{Prepared, Unsendable, Webhook},
     },
@@ -50,15 +50,34 @@ pub struct RequestView {
 }
 
 impl Engine {
-    pub fn explain(&self, Explain { topic, payload }: Explain) -> Result<Page<Explanation>> {
+    pub fn explain(&self, message: Explain) -> Result<Page<Explanation>> {
+        let lanes = self.outbound.lanes();
+        Self::explain_for(&self.outbound.index(), lanes.iter().map(|lane| (lane.webhook(), Some(&lane.queue))), message)
+    }
+
+    /// As [`Self::explain`], for what creating a webhook from `fields`, or updating `saved` with them, would give.
+    pub fn explain_draft(&self, saved: Option<&str>, fields: Fields, message: Explain) -> Result<Page<Explanation>> {
+        let (stored, lane) = match saved {
+            Some(name) => (self.patched_webhook(name, fields)?, Some(self.lane(name)?)),
+            None => (self.new_webhook(fields)?, None),
+        };
+        let draft = Arc::new(self.check_webhook(stored)?);
+        Self::explain_for(&Index::new(vec![draft.clone()]), [(draft, lane.as_ref().map(|lane| &lane.queue))], message)
+    }
+
+    /// A webhook's queue holds the state of its filters. One that is not saved has none.
+    fn explain_for<'a>(
+        index: &Index,
+        webhooks: impl IntoIterator<Item = (Arc<Webhook>, Option<&'a Queue>)>,
+        Explain { topic, payload }: Explain,
+    ) -> Result<Page<Explanation>> {
         topic::check(&topic).map_err(|cause| Error::Invalid(format!("topic: {cause}")))?;
         let json = payload.as_deref().map_or("\"\"", RawValue::get);
         let message = Message::new(topic, serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()));
-        let candidates = self.outbound.index().candidates(&message, None, now()).into_iter();
+        let candidates = index.candidates(&message, None, now()).into_iter();
         let mut candidates: BTreeMap<_, _> =
             candidates.map(|candidate| (candidate.webhook.fields().name.clone(), candidate)).collect();
-        let explain = |lane: &std::sync::Arc<Lane>| {
-            let webhook = lane.webhook();
+        let explain = |(webhook, queue): (Arc<Webhook>, _)| {
             let (name, fields) = (webhook.fields().name.clone(), webhook.fields());
             let mut explanation = Explanation {
                 webhook: name,
@@ -68,7 +87,7 @@ impl Engine {
                 request: None,
             };
             explanation.outcome = match candidates.remove(&fields.name) {
-                Some(candidate) => follow(lane, candidate, &mut explanation)?,
+                Some(candidate) => follow(queue, candidate, &mut explanation)?,
                 None if fields.topics.iter().any(|filter| filter.matches(&message.topic)) => {
                     "no match: a filter must name this topic, since a leading wildcard does not reach it".into()
                 }
@@ -79,13 +98,13 @@ impl Engine {
             };
             Ok(explanation)
         };
-        self.outbound.lanes().iter().map(explain).collect()
+        webhooks.into_iter().map(explain).collect()
     }
 }
 
 /// Takes a message that matches through the filters and the templates, and gives the outcome.
 fn follow(
-    lane: &Lane,
+    queue: Option<&Queue>,
     Candidate { webhook, entry, readings }: Candidate,
     explanation: &mut Explanation,
 ) -> Result<String> {
@@ -94,7 +113,9 @@ fn follow(
     match readings {
         Err(unsendable) => return dead_letter(unsendable),
         Ok(Some(readings)) => {
-            explanation.filters = readings.decide(now(), |step, key| lane.queue.mark(step.name(), key))?.verdicts
+            explanation.filters = readings
+                .decide(now(), |step, key| queue.map_or(Ok(None), |queue| queue.mark(step.name(), key)))?
+                .verdicts
         }
         Ok(None) => {}
     }

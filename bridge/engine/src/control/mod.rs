@@ -23,10 +23,10 @@ pub use self::{
     deliveries::{DeliveryQuery, DeliveryView, PayloadView, Purge, Purged, Replay, Replayed},
     explain::{Explain, Explanation},
     pushes::{PushReplay, StoredPush, SyncRow},
-    sources::{Credential, SourceHealth, SourceSecret, SourceView},
+    sources::{Credential, SourceHealth, SourceSecret, SourceState, SourceView},
     status::{BrokerStatus, Status},
     users::{CLI_USER, NewUser, SessionView, UserView, add_user_offline},
-    webhooks::{TestResult, WebhookHealth, WebhookView},
+    webhooks::{TestResult, WebhookHealth, WebhookState, WebhookView},
 };
 
 /// The fields of a definition, as they were written.

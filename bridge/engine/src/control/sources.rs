@@ -65,14 +65,14 @@ impl SourceHealth {
 #[derive(Serialize)]
 pub struct SourceView {
     #[serde(flatten)]
-    fields: SourceFields,
-    ingest_path: String,
-    has_secret: bool,
+    pub fields: SourceFields,
+    pub ingest_path: String,
+    pub has_secret: bool,
     #[serde(flatten)]
-    health: SourceHealth,
+    pub health: SourceHealth,
     /// The latest, newest first.
-    refusals: Vec<RefusedPush>,
-    declared: bool,
+    pub refusals: Vec<RefusedPush>,
+    pub declared: bool,
     created_at: UnixMillis,
 }
 

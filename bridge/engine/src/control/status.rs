@@ -46,16 +46,28 @@ impl Engine {
         reasons
     }
 
-    pub fn status(&self) -> Status {
+    /// The problems that belong to no one webhook or source.
+    pub fn general_problems(&self) -> Vec<String> {
         let (mut problems, store) = (self.unready(), self.store.usage());
-        let ready = problems.is_empty();
         problems.extend(
             self.reload_failure.lock().iter().map(|cause| format!("the settings file was not applied: {cause}")),
         );
         if store.full.is_none() && store.used > store.max_size / 10 * 9 {
             problems.push("the store is nearly at storage.max_size".into());
         }
+        for session in
+            self.sessions().iter().filter(|session| !session.online && session.queued >= LARGE_SESSION_BACKLOG)
+        {
+            problems.push(format!(
+                "{} messages wait for the absent subscriber {:?}; see `mqhook session list`",
+                session.queued, session.client_id
+            ));
+        }
+        problems
+    }
 
+    pub fn status(&self) -> Status {
+        let (ready, mut problems, store) = (self.unready().is_empty(), self.general_problems(), self.store.usage());
         let mut webhooks = BTreeMap::new();
         for lane in self.outbound.lanes() {
             let (name, health) = (lane.webhook().fields().name.clone(), WebhookHealth::of(&lane));
@@ -82,14 +94,6 @@ impl Engine {
             sources.insert(name, health);
         }
 
-        for session in
-            self.sessions().iter().filter(|session| !session.online && session.queued >= LARGE_SESSION_BACKLOG)
-        {
-            problems.push(format!(
-                "{} messages wait for the absent subscriber {:?}; see `mqhook session list`",
-                session.queued, session.client_id
-            ));
-        }
         let broker = match &self.bus {
             crate::bus::Bus::External(external) => BrokerStatus::External {
                 url: external.settings.address.to_string(),

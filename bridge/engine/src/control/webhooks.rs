@@ -77,10 +77,10 @@ impl WebhookHealth {
 #[derive(Serialize)]
 pub struct WebhookView {
     #[serde(flatten)]
-    fields: WebhookFields,
+    pub fields: WebhookFields,
     #[serde(flatten)]
-    health: WebhookHealth,
-    declared: bool,
+    pub health: WebhookHealth,
+    pub declared: bool,
     created_at: UnixMillis,
 }
 
@@ -130,23 +130,26 @@ impl Engine {
 
     pub async fn create_webhook(&self, fields: Fields) -> Result<Created<WebhookView>> {
         let _changing = self.changing.lock().await;
+        let stored = self.new_webhook(fields)?;
+        let secret = stored.secrets.current.clone();
+        Ok(Created { view: self.save_webhook(self.check_webhook(stored)?).await?, secret })
+    }
+
+    pub(super) fn new_webhook(&self, fields: Fields) -> Result<StoredWebhook> {
         let (fields, secret): (WebhookFields, _) = split_secret(fields)?;
         if self.outbound.lane(&fields.name).is_some() {
             return Err(Error::taken("webhook", &fields.name));
         }
-        let secret = secret.unwrap_or_else(new_secret);
-        let stored = StoredWebhook {
-            fields,
-            secrets: Secrets::new(secret.clone()),
-            queue: NO_QUEUE,
-            declared: false,
-            created_at: now(),
-        };
-        Ok(Created { view: self.save_webhook(self.check_webhook(stored)?).await?, secret })
+        let secrets = Secrets::new(secret.unwrap_or_else(new_secret));
+        Ok(StoredWebhook { fields, secrets, queue: NO_QUEUE, declared: false, created_at: now() })
     }
 
-    pub async fn update_webhook(&self, name: &str, mut patch: Fields) -> Result<WebhookView> {
+    pub async fn update_webhook(&self, name: &str, patch: Fields) -> Result<WebhookView> {
         let _changing = self.changing.lock().await;
+        self.save_webhook(self.check_webhook(self.patched_webhook(name, patch)?)?).await
+    }
+
+    pub(super) fn patched_webhook(&self, name: &str, mut patch: Fields) -> Result<StoredWebhook> {
         let before = self.changeable_webhook(name)?;
         // A hidden value that is sent back stands for the stored one.
         for (header, value) in patch.get_mut("headers").and_then(Value::as_object_mut).into_iter().flatten() {
@@ -160,8 +163,7 @@ impl Engine {
             return Err(Error::Invalid(format!("{key:.64}: a webhook has no such field to unset")));
         }
         let (fields, secret) = split_secret(patched(&before.fields, &shown, patch)?)?;
-        let stored = StoredWebhook { fields, secrets: secret.map_or(before.secrets, Secrets::new), ..before };
-        self.save_webhook(self.check_webhook(stored)?).await
+        Ok(StoredWebhook { fields, secrets: secret.map_or(before.secrets, Secrets::new), ..before })
     }
 
     /// A paused webhook goes on queueing. Pausing works whatever has happened to its files or address.
