@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::{
     api::AdminPort,
     ingest::{IngestPort, IngestTimeouts},
+    web::IngestAddress,
 };
 
 /// The most that a request's head may take, and the size of the pieces in which its body is read.

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow};
 use mqhook_broker::Origin;
 use mqhook_core::secret::Secret;
 use mqhook_engine::{BrokerChoice, Config, Engine, Supervisor};
-use mqhook_http::{AdminPort, IngestPort, IngestTimeouts};
+use mqhook_http::{AdminPort, IngestAddress, IngestPort, IngestTimeouts};
 use mqhook_store::Store;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
@@ -143,7 +143,8 @@ impl Server {
     }
 
     fn open_admin(&self, settings: &Settings, listener: Listener) {
-        let port = Arc::new(AdminPort::new(self.engine.clone(), settings.admin.mcp));
+        let ingest = IngestAddress { socket: self.addresses.ingest, uses_tls: self.addresses.ingest_uses_tls };
+        let port = Arc::new(AdminPort::new(self.engine.clone(), settings.admin.mcp, ingest));
         let serve = move |stream, _| {
             let port = port.clone();
             async move { port.serve(stream, &CancellationToken::new()).await }

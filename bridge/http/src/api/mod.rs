@@ -34,7 +34,7 @@ type Shared = State<Arc<Engine>>;
 pub struct AdminPort(Router);
 
 impl AdminPort {
-    pub fn new(engine: Arc<Engine>, serves_mcp: bool) -> Self {
+    pub fn new(engine: Arc<Engine>, serves_mcp: bool, ingest: crate::IngestAddress) -> Self {
         let router = Router::new()
             .nest("/api/v1", routes::router())
             .route("/metrics", get(metrics))
@@ -56,7 +56,7 @@ impl AdminPort {
             .layer(DefaultBodyLimit::max(MAX_BODY))
             .route("/healthz", get(async || Json(json!({"status": "ok"}))))
             .route("/readyz", get(readiness));
-        Self(router.with_state(engine.clone()).merge(crate::web::router(engine)))
+        Self(router.with_state(engine.clone()).merge(crate::web::router(engine, ingest)))
     }
 
     pub async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, closing: &CancellationToken) {
