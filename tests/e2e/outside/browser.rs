@@ -1,1 +1,50 @@
-//! Tests.
+//! The web admin in Chromium, and its curl examples in a shell.
+
+use std::path::Path;
+
+use serde_json::json;
+use tokio::process::Command;
+
+use super::{output_of, script};
+use crate::{
+    harness::Mqhook,
+    web::admin::{Admin, between, token_of},
+};
+
+#[tokio::test]
+#[ignore = "needs outside programs; .ci/run runs it"]
+async fn in_chromium_a_webhook_is_created_tested_failed_replayed_and_rotated() {
+    let mqhook = Mqhook::start("").await;
+    let mut command = script("web_admin.py");
+    command.args([mqhook.admin.to_string(), mqhook.broker.to_string()]).env("ADMIN_TOKEN", token_of(&mqhook));
+    assert_eq!(output_of(&mut command).await.trim(), "done");
+}
+
+#[tokio::test]
+#[ignore = "needs outside programs; .ci/run runs it"]
+async fn the_curl_example_of_every_scheme_is_accepted_as_it_is_shown() {
+    let mqhook = Mqhook::start("").await;
+    let admin = Admin::sign_in(&mqhook).await;
+    let named = ["kasas", "standard", "github", "stripe", "slack", "shopify", "grafana", "tailscale", "token"];
+    let table = json!({"signature_header": "X-Sig", "prefix": "it's $HOME=", "signed": "`{ts}'%s{body}",
+        "timestamp": "header:X-Time", "timestamp_format": "rfc3339"});
+    let others = [
+        json!({"payload": "batch"}),
+        json!({"scheme": "grafana", "timestamp_header": "X-Time"}),
+        json!({"scheme": table, "secret": "a'b \"$c\""}),
+    ];
+    let binaries = Path::new(env!("CARGO_BIN_EXE_mqhook")).parent().unwrap().display();
+    for (number, mut fields) in named.map(|scheme| json!({"scheme": scheme})).into_iter().chain(others).enumerate() {
+        fields["name"] = format!("s{number}").into();
+        mqhook.api("POST", "/sources", fields.clone()).await.expect(201);
+        let path = format!("/sources/s{number}");
+        for page in [admin.page(&path).await, admin.submit(&format!("{path}/reveal"), &[]).await] {
+            let example = between(&page, r#"<pre id="example">"#, "</pre>");
+            let mut shell = Command::new("sh");
+            shell.args(["-c", &example]).envs(mqhook.env.clone()).env("no_proxy", "*");
+            shell.env("PATH", format!("{binaries}:{}", std::env::var("PATH").unwrap()));
+            let answer = output_of(&mut shell).await;
+            assert!(answer.contains(r#""status":"accepted""#), "{fields}\n{example}\n{answer}");
+        }
+    }
+}

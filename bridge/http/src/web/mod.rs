@@ -1,10 +1,80 @@
-//! The web admin.
+//! The web admin: pages rendered on the server, and plain forms. docs/web-admin.md describes it.
+//!
+//! Every route but signing in and the assets is behind [`guard::signed_in`]. A GET changes nothing and shows no secret,
+//! apart from the one notice that a POST of the same session left for it. Each action calls one operation of the engine.
+//! Templates escape all that they are given, and the content security policy lets nothing run but `app.js`.
+
+mod assets;
+mod chart;
+mod curl;
+mod deliveries;
+mod form;
+mod guard;
+mod live;
+mod overview;
+mod pager;
+mod session;
+mod sign_in;
+mod source_editor;
+mod sources;
+mod visit;
+mod webhook_editor;
+mod webhooks;
+mod wording;
 
 use std::sync::Arc;
 
-use axum::Router;
+use axum::{
+    Router, middleware,
+    routing::{get, post},
+};
 use mqhook_engine::Engine;
 
-pub fn router(_engine: Arc<Engine>) -> Router {
+pub use self::curl::IngestAddress;
+use self::session::Sessions;
+
+struct Site {
+    engine: Arc<Engine>,
+    ingest: IngestAddress,
+    sessions: Sessions,
+}
+
+pub fn router(engine: Arc<Engine>, ingest: IngestAddress) -> Router {
+    let site = Arc::new(Site { engine, ingest, sessions: Sessions::default() });
+    // The forms for new things are not under `/webhooks` and `/sources`, where `new` is a name like any other.
     Router::new()
+        .route("/", get(overview::show))
+        .route("/webhooks", get(webhooks::list))
+        .route("/new-webhook", get(webhook_editor::blank).post(webhook_editor::create))
+        .route("/new-webhook/preview", post(webhook_editor::preview_new))
+        .route("/webhooks/{name}", get(webhooks::show))
+        .route("/webhooks/{name}/edit", get(webhook_editor::filled).post(webhook_editor::update))
+        .route("/webhooks/{name}/edit/preview", post(webhook_editor::preview_changed))
+        .route("/webhooks/{name}/preview", post(webhook_editor::preview_saved))
+        .route("/webhooks/{name}/test", post(webhooks::test))
+        .route("/webhooks/{name}/pause", post(webhooks::pause))
+        .route("/webhooks/{name}/resume", post(webhooks::resume))
+        .route("/webhooks/{name}/rotate", post(webhooks::rotate))
+        .route("/webhooks/{name}/replay", post(webhooks::replay))
+        .route("/webhooks/{name}/purge", post(webhooks::purge))
+        .route("/webhooks/{name}/delete", post(webhooks::delete))
+        .route("/deliveries", get(deliveries::list))
+        .route("/deliveries/{id}", get(deliveries::show))
+        .route("/deliveries/{id}/replay", post(deliveries::replay))
+        .route("/sources", get(sources::list))
+        .route("/new-source", get(source_editor::blank).post(source_editor::create))
+        .route("/sources/{name}", get(sources::show))
+        .route("/sources/{name}/edit", get(source_editor::filled).post(source_editor::update))
+        .route("/sources/{name}/reveal", post(sources::reveal))
+        .route("/sources/{name}/rotate", post(sources::rotate))
+        .route("/sources/{name}/replay", post(sources::replay))
+        .route("/sources/{name}/delete", post(sources::delete))
+        .route("/live", get(live::show))
+        .route("/live/news", get(live::news))
+        .route("/sign-out", post(sign_in::sign_out))
+        .route_layer(middleware::from_fn_with_state(site.clone(), guard::signed_in))
+        .route("/sign-in", get(sign_in::show).post(sign_in::sign_in))
+        .merge(assets::router())
+        .route_layer(middleware::from_fn(guard::confined))
+        .with_state(site)
 }

@@ -1,0 +1,72 @@
+//! Deliveries with their attempts, and replaying one.
+
+use askama::Template;
+use axum::extract::Path;
+use mqhook_engine::control::{DeliveryQuery, DeliveryView, StateKind};
+
+use super::{
+    pager::{Pager, ROWS},
+    session::Notice,
+    visit::{Answer, Frame, Visit, page},
+    wording::{Moment, Prose, Word, in_query},
+};
+
+/// How many bytes of a payload a page shows.
+const PAYLOAD_SHOWN: usize = 64 << 10;
+const STATES: [(&str, &str); 4] =
+    [("", "All"), ("queued", "Queued"), ("delivered", "Delivered"), ("dead", "Dead letters")];
+
+#[derive(Template)]
+#[template(path = "deliveries.html")]
+struct List<'a> {
+    frame: Frame,
+    webhook: &'a str,
+    state: &'a str,
+    deliveries: Vec<DeliveryView>,
+    pager: Pager,
+}
+
+impl List<'_> {
+    fn is_chosen(&self, state: &str) -> bool {
+        self.state == state
+    }
+}
+
+#[derive(Template)]
+#[template(path = "delivery.html")]
+struct Details<'a> {
+    frame: Frame,
+    delivery: &'a DeliveryView,
+    payload: &'a str,
+    is_cut: bool,
+}
+
+pub async fn list(visit: Visit) -> Answer {
+    let input = &visit.input;
+    let query = DeliveryQuery { limit: Some(ROWS), ..input.request(&["webhook", "state", "cursor"])? };
+    let found = visit.engine().deliveries(query).await?;
+    page(&List {
+        frame: visit.frame("deliveries"),
+        webhook: input.text("webhook"),
+        state: input.text("state"),
+        pager: Pager::new(input, &["webhook", "state"], found.next.as_deref()),
+        deliveries: found.items,
+    })
+}
+
+pub async fn show(visit: Visit, Path(id): Path<String>) -> Answer {
+    let delivery = visit.engine().delivery(&id)?;
+    let whole = delivery.payload.payload.as_deref().or(delivery.payload.payload_base64.as_deref()).unwrap_or_default();
+    let payload = &whole[..whole.floor_char_boundary(PAYLOAD_SHOWN)];
+    page(&Details {
+        frame: visit.frame("deliveries"),
+        delivery: &delivery,
+        payload,
+        is_cut: payload.len() < whole.len(),
+    })
+}
+
+pub async fn replay(visit: Visit, Path(id): Path<String>) -> Answer {
+    let replayed = visit.engine().replay_delivery(&id).await;
+    visit.conclude(&format!("/deliveries/{}", in_query(&id)), replayed.map(|_| Notice::Done("Queued again.".into())))
+}

@@ -1,0 +1,151 @@
+//! One request of a signed-in admin, and the ways to answer it.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use askama::Template;
+use axum::{
+    Extension,
+    extract::FromRequestParts,
+    response::{Html, IntoResponse, Redirect, Response},
+};
+use http::{StatusCode, request::Parts, uri::Authority};
+use mqhook_engine::{
+    Engine,
+    control::{self, Error, Fields},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{
+    Site,
+    session::{Notice, Session},
+    wording::Prose,
+};
+
+#[derive(Clone)]
+pub struct Visit {
+    pub site: Arc<Site>,
+    pub session: Arc<Session>,
+    pub host: Option<Authority>,
+    pub path: String,
+    /// The script asked, and the admin will not see the whole answer.
+    pub is_background: bool,
+    pub input: Input,
+}
+
+/// The form of a POST, or the query of a GET.
+#[derive(Clone, Default, Deserialize)]
+#[serde(transparent)]
+pub struct Input(BTreeMap<String, String>);
+
+/// What the layout needs.
+pub struct Frame {
+    pub section: &'static str,
+    pub csrf: String,
+    pub notice: Option<Notice>,
+}
+
+/// A page that cannot be shown. The guard puts the layout around it.
+#[derive(Clone)]
+pub struct Failure {
+    pub status: StatusCode,
+    pub error: String,
+}
+
+pub type Answer = Result<Response, Failure>;
+
+impl<S: Send + Sync> FromRequestParts<S> for Visit {
+    type Rejection = axum::extract::rejection::ExtensionRejection;
+
+    async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Self::Rejection> {
+        Extension::from_request_parts(parts, state).await.map(|visit| visit.0)
+    }
+}
+
+impl Visit {
+    pub fn engine(&self) -> &Engine {
+        &self.site.engine
+    }
+
+    pub fn frame(&self, section: &'static str) -> Frame {
+        let notice = if self.is_background { None } else { self.session.take_notice(&self.path) };
+        Frame { section, csrf: self.session.csrf.expose().into(), notice }
+    }
+
+    /// Ends an action by going to `path`, which shows how it went. So reloading repeats nothing.
+    pub fn conclude(&self, path: &str, outcome: control::Result<Notice>) -> Answer {
+        let notice = match outcome {
+            // The page would be missing too, and `path` may hold any text.
+            Err(error @ Error::NotFound(_)) => return Err(error.into()),
+            Err(error) => Notice::Failed(error.to_string()),
+            Ok(notice) => notice,
+        };
+        self.session.leave_notice(path, notice);
+        Ok(Redirect::to(path).into_response())
+    }
+}
+
+impl Input {
+    /// As it was sent. An unticked box is not.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    /// Trimmed, and empty if it was not sent.
+    pub fn text(&self, key: &str) -> &str {
+        self.get(key).unwrap_or_default().trim()
+    }
+
+    pub fn given(&self, key: &str) -> Option<&str> {
+        Some(self.text(key)).filter(|text| !text.is_empty())
+    }
+
+    /// Reads a request of the engine from those of `keys` that are not blank.
+    pub fn request<T: DeserializeOwned>(&self, keys: &[&str]) -> control::Result<T> {
+        control::parse(keys.iter().filter_map(|&key| Some((key.into(), self.given(key)?.into()))).collect::<Fields>())
+    }
+}
+
+pub fn render(status: StatusCode, page: &impl Template) -> Response {
+    match page.render() {
+        Ok(html) => (status, Html(html)).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("The page cannot be drawn: {error}")).into_response(),
+    }
+}
+
+pub fn page(page: &impl Template) -> Answer {
+    Ok(render(StatusCode::OK, page))
+}
+
+impl Failure {
+    pub fn new(status: StatusCode, error: impl ToString) -> Self {
+        Self { status, error: error.to_string() }
+    }
+
+    pub fn page(&self, visit: &Visit) -> Response {
+        #[derive(Template)]
+        #[template(path = "failure.html")]
+        struct FailurePage<'a> {
+            frame: Frame,
+            failure: &'a Failure,
+        }
+        render(self.status, &FailurePage { frame: visit.frame(""), failure: self })
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let status = match error {
+            Error::Invalid(_) | Error::NoUsers => StatusCode::BAD_REQUEST,
+            Error::NotFound(_) => StatusCode::NOT_FOUND,
+            Error::Conflict(_) | Error::Declared(..) => StatusCode::CONFLICT,
+            Error::Store(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, error)
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        (self.status, Extension(self)).into_response()
+    }
+}
