@@ -154,6 +154,36 @@ def delete(page):
     expect(page.get_by_text("No webhooks yet")).to_be_visible()
 
 
+def outlast_a_session(page):
+    """What was typed survives the end of a session, in both of the ways that the pages offer."""
+    sign_in(page)
+    page.goto(f"{ADMIN}/new-webhook")
+    page.context.clear_cookies()
+    page.get_by_label("Name").fill("kept")
+    page.get_by_label("URL").fill("http://127.0.0.1:9/")
+    with page.context.expect_page() as opened:
+        follow(page, "Sign in in a new tab")
+    sign_in(opened.value)
+    page.bring_to_front()
+    page.get_by_label("Events").fill("notify.*")
+    expect(page.locator("#preview")).to_contain_text("it would be sent")
+    press(page, "Create webhook")
+    expect(page.get_by_role("status")).to_contain_text("Created kept")
+
+    page.goto(f"{ADMIN}/new-source")
+    page.get_by_label("Name").fill("kept")
+    page.context.clear_cookies()
+    press(page, "Create source")
+    expect(page.get_by_role("alert")).to_contain_text("Your session has ended")
+    page.get_by_label("Admin token").fill(os.environ["ADMIN_TOKEN"])
+    press(page, "Sign in")
+    expect(page.get_by_role("heading", name="All is well")).to_be_visible()
+    page.evaluate("history.go(-2)")
+    expect(page.get_by_label("Name")).to_have_value("kept")
+    press(page, "Create source")
+    expect(page.get_by_role("status")).to_contain_text("Created kept")
+
+
 def main():
     endpoint = ThreadingHTTPServer(("127.0.0.1", 0), Endpoint)
     threading.Thread(target=endpoint.serve_forever, daemon=True).start()
@@ -180,6 +210,8 @@ def main():
         press(page, "Sign out")
         expect(page.get_by_label("Admin token")).to_be_visible()
         assert not faults, faults
+        # In a page of its own, since each refused request is an error on the console.
+        outlast_a_session(browser.new_context().new_page())
     print("done")
 
 

@@ -28,7 +28,14 @@ async function ask(url, options) {
   }
   byId("unreachable").hidden = status < 500;
   byId("signed-out").hidden = status !== 401;
-  if (status === 403) await renewCsrfToken();
+  if (status === 403 && options?.body) {
+    renewCsrfToken(await ask("/new-source"));
+    const token = document.querySelector("[name=csrf]").value;
+    if (token !== options.body.get("csrf")) {
+      options.body.set("csrf", token);
+      return ask(url, options);
+    }
+  }
   if (status !== 200) return null;
   const answer = new DOMParser().parseFromString(text, "text/html");
   localizeTimes(answer);
@@ -36,8 +43,8 @@ async function ask(url, options) {
 }
 
 // After signing in again in another tab, the forms of this one still have the old session's token.
-async function renewCsrfToken(page) {
-  const token = (page ?? (await ask("/sources")))?.querySelector("[name=csrf]").value;
+function renewCsrfToken(page) {
+  const token = page?.querySelector("[name=csrf]").value;
   if (token) all("[name=csrf]").forEach((input) => (input.value = token));
 }
 
@@ -76,7 +83,9 @@ function keepFresh(regions) {
     for (const region of regions) {
       const fresh = page.getElementById(region.id);
       const isBeingRead = !getSelection().isCollapsed && getSelection().containsNode(region, true);
-      if (!fresh || isBeingRead || fresh.innerHTML === region.innerHTML) continue;
+      // Rows must not move under a pointer that is about to click one.
+      const isAimedAt = matchMedia("(hover)").matches && region.querySelector("tbody :is(a, button):hover");
+      if (!fresh || isBeingRead || isAimedAt || fresh.innerHTML === region.innerHTML) continue;
       // The focus stays on the same link or button, and if that is gone the region waits.
       const focused = focusable(region).find((control) => control === document.activeElement);
       const identity = (control) => control.outerHTML + control.form?.action;
@@ -104,7 +113,7 @@ function preview(form) {
   // A form that only previews has nowhere to go.
   if (!form.hasAttribute("action")) form.addEventListener("submit", (event) => event.preventDefault());
   addEventListener("focus", update);
-  // Not at once, since a browser restores what was typed only just before this.
+  // By now, a browser that has gone back has restored what was typed.
   addEventListener("pageshow", update);
 }
 

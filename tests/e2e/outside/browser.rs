@@ -39,7 +39,7 @@ async fn the_curl_example_of_every_scheme_is_accepted_as_it_is_shown() {
         mqhook.api("POST", "/sources", fields.clone()).await.expect(201);
         let path = format!("/sources/s{number}");
         for page in [admin.page(&path).await, admin.submit(&format!("{path}/reveal"), &[]).await] {
-            let example = between(&page, r#"<pre id="example">"#, "</pre>");
+            let example = between(&page, r#"class="script" tabindex="0">"#, "</pre>");
             let mut shell = Command::new("sh");
             shell.args(["-c", &example]).envs(mqhook.env.clone()).env("no_proxy", "*");
             shell.env("PATH", format!("{binaries}:{}", std::env::var("PATH").unwrap()));

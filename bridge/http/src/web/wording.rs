@@ -45,6 +45,7 @@ pub fn roughly(seconds: u64) -> String {
 pub trait Moment {
     /// `5 min ago`, or `in 40 s`.
     fn relative(self) -> String;
+    fn is_ahead(&self) -> bool;
 }
 
 impl Moment for UnixMillis {
@@ -54,6 +55,10 @@ impl Moment for UnixMillis {
             (0, ahead) => format!("in {}", roughly(ahead)),
             (past, _) => format!("{} ago", roughly(past)),
         }
+    }
+
+    fn is_ahead(&self) -> bool {
+        *self > now()
     }
 }
 
