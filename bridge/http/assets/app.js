@@ -137,7 +137,8 @@ addEventListener("click", ({ target }) => target.matches("[data-copy]") && copy(
 addEventListener("change", ({ target }) => target.matches("[data-submit]") && target.form.requestSubmit());
 // A second click would rotate twice, or lose the one sight of a new secret.
 addEventListener("submit", (event) => {
-  if (event.target.method !== "post") return;
+  // `form.method` would be the webhook editor's control of that name.
+  if (event.target.getAttribute("method") !== "post") return;
   if (event.target.hasAttribute("aria-busy")) event.preventDefault();
   event.target.setAttribute("aria-busy", "true");
 });

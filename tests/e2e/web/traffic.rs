@@ -28,6 +28,11 @@ async fn the_overview_says_what_fails_and_since_when_and_others_text_stays_text(
         let page = admin.page(path).await;
         assert!(page.contains("&#60;img src=x") && !page.contains(MARKUP), "{path}: {page}");
     }
+
+    receiver.answer(|_| Answer::Status(200));
+    assert!(admin.submit("/webhooks/a/replay", &[]).await.contains("Queued 1 dead letter again"));
+    mqhook.get_when("/webhooks/a", |webhook| webhook["state"] == "ok").await;
+    assert!(admin.page("/?period=24h").await.contains("All is well"));
 }
 
 /// How many times `row` is on each page of a list.
