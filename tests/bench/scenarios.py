@@ -14,7 +14,7 @@ from programs import (
 )  # fmt: skip
 
 ALL = {}
-LARGEST = {"backlog", "dedup"}
+LARGEST = {"tenfold", "backlog", "dedup"}
 
 OUT = f"mqtt http --verify {SECRET}"
 FLAT_OUT = "--events 200000 --ahead 5000"
@@ -141,6 +141,10 @@ def interactive(store):
         yield f"{store}: mqhook {command}", milliseconds(lambda: run("sh", "-c", f"{MQHOOK} {command} || true"))
     for path in ["/api/v1/deliveries?state=queued", "/api/v1/deliveries?state=delivered", "/metrics", "/openapi.json"]:
         yield f"{store}: GET {path}", milliseconds(lambda: admin("GET", path))
+    signed_in = admin("POST", "/sign-in", f"token={SECRET}", {"Content-Type": "application/x-www-form-urlencoded"})
+    cookie = {"Cookie": signed_in.getheader("Set-Cookie").split(";")[0]}
+    for page in ["/", "/webhooks", "/webhooks/bench", "/deliveries", "/sources/webhook"]:
+        yield f"{store}: the page {page}", milliseconds(lambda: admin("GET", page, headers=cookie))
 
 
 def backup(store):
@@ -161,6 +165,19 @@ def small():
         yield from interactive("100 deliveries")
         yield from backup("100 deliveries")
         yield from replay("100 deliveries")
+
+
+@scenario
+def crowded():
+    with mqhook("".join(webhook(f"w{number}", concurrency=1) for number in range(999)) + webhook()):
+        yardstick(f"{OUT} --events 100 --fanout 1000 --patience 30")
+        yield from interactive("1,000 webhooks with 100 deliveries each")
+
+
+@scenario
+def tenfold():
+    yield fresh("outbound, ten times as many", f"{OUT} --events 2000000 --ahead 5000")
+    yield fresh("inbound, ten times as many", f"{IN} --events 2000000 --connections 64")
 
 
 @scenario

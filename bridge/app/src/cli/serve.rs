@@ -81,7 +81,7 @@ fn announce(server: &Server, settings: &Settings, output: Output) -> Result<()> 
                     addresses.ingest
                 )),
             ),
-            ("Admin", Some(format!("http://{}/api/v1, with {token}", addresses.admin))),
+            ("Admin", Some(format!("http://{}/, with {token}", addresses.admin))),
             ("Data", Some(data_dir.display().to_string())),
         ];
         let rows = table([], rows.into_iter().filter_map(|(what, place)| Some(vec![format!("  {what}"), place?])));

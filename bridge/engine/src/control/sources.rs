@@ -68,16 +68,16 @@ impl SourceHealth {
 #[schema(as = Source)]
 pub struct SourceView {
     #[serde(flatten)]
-    fields: SourceFields,
+    pub fields: SourceFields,
     /// Where pushes go, on the ingest port.
-    ingest_path: String,
-    has_secret: bool,
+    pub ingest_path: String,
+    pub has_secret: bool,
     #[serde(flatten)]
-    health: SourceHealth,
+    pub health: SourceHealth,
     /// The latest, newest first.
-    refusals: Vec<RefusedPush>,
+    pub refusals: Vec<RefusedPush>,
     /// It comes from the settings file, and is changed there.
-    declared: bool,
+    pub declared: bool,
     created_at: UnixMillis,
 }
 

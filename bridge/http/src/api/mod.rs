@@ -33,7 +33,7 @@ type Shared = State<Arc<Engine>>;
 pub struct AdminPort(Router);
 
 impl AdminPort {
-    pub fn new(engine: Arc<Engine>, serves_mcp: bool) -> Self {
+    pub fn new(engine: Arc<Engine>, serves_mcp: bool, ingest: crate::IngestAddress) -> Self {
         let mcp = if serves_mcp { crate::mcp::route(engine.clone()) } else { any(mcp_is_off) };
         let router = routes::with_token()
             .route("/openapi.json", get(async || Json(openapi::document())))
@@ -55,7 +55,7 @@ impl AdminPort {
             .layer(middleware::from_fn_with_state(engine.clone(), as_admin))
             .layer(DefaultBodyLimit::max(MAX_BODY))
             .merge(routes::without_token());
-        Self(router.with_state(engine.clone()).merge(crate::web::router(engine)))
+        Self(router.with_state(engine.clone()).merge(crate::web::router(engine, ingest)))
     }
 
     pub async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin, closing: &CancellationToken) {
