@@ -1,0 +1,241 @@
+//! Defaults, then the settings file, then `MQHOOK_*` variables. docs/settings.md describes each key.
+
+mod broker;
+mod mistake;
+mod ports;
+
+use std::{
+    fs::File,
+    net::{IpAddr, SocketAddr},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use bytesize::ByteSize;
+use etcetera::BaseStrategy;
+use figment::{
+    Figment,
+    providers::{Env, Format, Serialized, Toml},
+    value::magic::RelativePathBuf,
+};
+use ipnet::IpNet;
+use mqhook_core::time::Span;
+use mqhook_engine::{
+    AddressPolicy, HomeAssistantSettings,
+    control::{Declared, Fields},
+};
+use mqhook_store::{Quota, Retention};
+use serde::Deserialize;
+
+pub use self::ports::Address;
+use self::{
+    broker::Broker,
+    mistake::describe,
+    ports::{Admin, Ingest},
+};
+
+const DEFAULT_FILE: &str = "mqhook.toml";
+/// The settings of the system's service, so that the CLI finds that service from any directory.
+const SYSTEM_FILE: &str = "/etc/mqhook/mqhook.toml";
+const PREFIX: &str = "MQHOOK_";
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    /// The settings file, if there is one.
+    #[serde(skip)]
+    pub file: Option<PathBuf>,
+    /// The `MQHOOK_` variables that are no settings, without that prefix.
+    #[serde(skip)]
+    other_variables: Vec<String>,
+    data_dir: Option<RelativePathBuf>,
+    pub broker: Broker,
+    pub ingest: Ingest,
+    pub admin: Admin,
+    pub home_assistant: HomeAssistantSettings,
+    outbound: Outbound,
+    storage: Storage,
+    retention: Keep,
+    pub log: Log,
+    webhook: Vec<Fields>,
+    source: Vec<Fields>,
+    user: Vec<Fields>,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Outbound {
+    /// Each item may list several networks, since a variable can only be text.
+    #[serde(deserialize_with = "mqhook_engine::one_or_many")]
+    allow: Vec<String>,
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Storage {
+    max_size: ByteSize,
+    min_free: ByteSize,
+}
+
+impl Default for Storage {
+    fn default() -> Self {
+        Self { max_size: ByteSize::gib(4), min_free: ByteSize::mib(128) }
+    }
+}
+
+#[derive(Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Keep {
+    deliveries: Span,
+    pushes: Span,
+    max_history: u64,
+    dead_letters: Option<Span>,
+    dedup: Span,
+}
+
+impl Default for Keep {
+    fn default() -> Self {
+        Self {
+            deliveries: Span::days(7),
+            pushes: Span::days(30),
+            max_history: 100_000,
+            dead_letters: None,
+            dedup: Span::days(90),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Log {
+    pub level: LogLevel,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+impl Settings {
+    pub fn load(given_file: Option<&Path>) -> Result<Self> {
+        Self::load_ignoring(given_file, vec!["CONFIG".into()])
+    }
+
+    /// A variable that held a secret stays set while the process runs, though the file may no longer name it.
+    pub fn reload(&self) -> Result<Self> {
+        Self::load_ignoring(self.file.as_deref(), self.other_variables.clone())
+    }
+
+    fn load_ignoring(given_file: Option<&Path>, mut other_variables: Vec<String>) -> Result<Self> {
+        let file = given_file
+            .or(Some(Path::new(DEFAULT_FILE)).filter(|file| file.exists()))
+            // Whoever may not read it is no admin of that service, and gets the defaults.
+            .or_else(|| File::open(SYSTEM_FILE).is_ok().then_some(Path::new(SYSTEM_FILE)))
+            .map(std::path::absolute)
+            .transpose()?;
+        let mut figment = file.as_ref().map_or_else(Figment::new, |file| Figment::from(Toml::file_exact(file)));
+        other_variables.extend(variables_with_secrets(&figment));
+        // As text, or figment would read a token such as 0123 as a number.
+        for (key, value) in Env::prefixed(PREFIX)
+            .ignore(&other_variables.iter().map(String::as_str).collect::<Vec<_>>())
+            .split("__")
+            .iter()
+        {
+            figment = figment.merge(Serialized::default(key.as_str(), value));
+        }
+        let settings = Self {
+            file: file.clone(),
+            other_variables,
+            ..figment.extract_lossy().map_err(|error| describe(error, file.as_deref()))?
+        };
+        ensure!(
+            settings.admin.token.as_ref().is_none_or(|token| token.trimmed().is_some()),
+            "admin.token: it is blank; leave it out to have one generated"
+        );
+        Ok(settings)
+    }
+
+    /// Settings with a data directory of their own, and ports from the system.
+    pub fn throwaway(data_dir: &Path) -> Self {
+        let mut settings = Self { data_dir: Some(data_dir.into()), ..Self::default() };
+        [&mut settings.broker.listen, &mut settings.ingest.listen, &mut settings.admin.listen]
+            .into_iter()
+            .for_each(|listen| listen.0.set_port(0));
+        settings.storage.min_free = ByteSize(0);
+        settings
+    }
+
+    pub fn data_dir(&self) -> Result<PathBuf> {
+        if let Some(given) = &self.data_dir {
+            return Ok(given.relative());
+        }
+        let platform = etcetera::choose_base_strategy().context("data_dir: there is no home directory, so set it")?;
+        Ok(platform.state_dir().unwrap_or_else(|| platform.data_dir()).join("mqhook"))
+    }
+
+    pub fn store_limits(&self) -> (Quota, Retention) {
+        let Keep { deliveries, pushes, max_history, dead_letters, dedup } = self.retention;
+        let dead_letters = dead_letters.map(|span| span.0);
+        (
+            Quota { max_size: self.storage.max_size.0, min_free: self.storage.min_free.0 },
+            Retention {
+                deliveries: deliveries.0,
+                pushes: pushes.0,
+                max_history: max_history.min(1 << 48),
+                dead_letters,
+                seen: dedup.0,
+            },
+        )
+    }
+
+    pub fn policy(&self, admin: SocketAddr) -> Result<AddressPolicy> {
+        let network = |text: &str| {
+            let parsed = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
+            parsed
+                .map_err(|_| anyhow!("outbound.allow: {text:?} is not an address, or a network such as 192.168.1.0/24"))
+        };
+        let listed = self.outbound.allow.iter().flat_map(|item| item.split([',', ' '])).filter(|text| !text.is_empty());
+        Ok(AddressPolicy { allow: listed.map(network).collect::<Result<_>>()?, admin })
+    }
+
+    pub fn declared(&self, policy: &AddressPolicy) -> Result<Declared> {
+        let directory = self.file.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
+        Ok(Declared::read(self.webhook.clone(), self.source.clone(), self.user.clone(), directory, policy)?)
+    }
+
+    /// Whether the two differ in something that only a restart applies.
+    pub fn needs_restart_for(&self, other: &Self) -> bool {
+        *self
+            != Self {
+                file: self.file.clone(),
+                other_variables: self.other_variables.clone(),
+                webhook: self.webhook.clone(),
+                source: self.source.clone(),
+                user: self.user.clone(),
+                ..other.clone()
+            }
+    }
+}
+
+/// The `MQHOOK_` variables that the file names as holding a secret, without that prefix.
+fn variables_with_secrets(file: &Figment) -> Vec<String> {
+    let tables = ["webhook", "source", "user"]
+        .into_iter()
+        .flat_map(|kind| file.extract_inner::<Vec<Fields>>(kind).unwrap_or_default());
+    let named = tables.flatten().filter(|(key, _)| key.ends_with("_env"));
+    named.filter_map(|(_, variable)| Some(variable.as_str()?.strip_prefix(PREFIX)?.to_owned())).collect()
+}
