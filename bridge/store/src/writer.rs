@@ -18,8 +18,8 @@ use crate::{
 /// A group takes no further job once it writes this much, which bounds how long a small commit waits.
 const GROUP_BYTES: usize = 1 << 20;
 /// Under load a group waits step by step for more jobs, for as long as they keep coming and it has few.
-const LINGER_STEP: Duration = Duration::from_micros(100);
-const LINGER_STEPS: usize = 6;
+const LINGER_STEP: Duration = Duration::from_micros(200);
+const LINGER_STEPS: usize = 5;
 const AMPLE_JOBS: usize = 32;
 /// How often an idle writer looks at the free space and at the janitor's plan.
 const IDLE_TICK: Duration = Duration::from_secs(1);

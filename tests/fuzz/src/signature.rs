@@ -14,7 +14,11 @@ struct Lines<'a>(&'a str);
 
 impl Head for Lines<'_> {
     fn header(&self, name: &str) -> Option<&str> {
-        self.0.lines().filter_map(|line| line.split_once(':')).find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+        self.0
+            .lines()
+            .filter_map(|line| line.split_once(':'))
+            .find(|(key, _)| key.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value)
     }
 
     fn query_token(&self) -> Option<Cow<'_, str>> {

@@ -31,6 +31,8 @@ const MAX_HEADER_VALUE: usize = 4 << 10;
 /// Headers that a webhook cannot set, beside those of the signature, because they frame the request.
 const FRAMING: [&str; 6] = ["content-length", "transfer-encoding", "connection", "upgrade", "expect", "te"];
 const SIGNING: [&str; 3] = ["webhook-", "x-eagrai-clainne-", "x-kasas-"];
+/// The most that a scheme adds.
+const SIGNING_HEADERS: usize = 5;
 const TOPIC: HeaderName = HeaderName::from_static("mqhook-topic");
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 const TEXT: HeaderValue = HeaderValue::from_static("text/plain; charset=utf-8");
@@ -78,7 +80,7 @@ impl Webhook {
         let target = Target::parse(&fields.url).map_err(|cause| format!("url: {cause}"))?;
         let key = |secret| Key::new(secret, fields.scheme.key_form()).map_err(|cause| format!("secret: {cause}"));
 
-        let mut fixed_headers = HeaderMap::with_capacity(fields.headers.len() + 9);
+        let mut fixed_headers = HeaderMap::new();
         fixed_headers.insert(HOST, target.host_header.clone());
         fixed_headers.insert(USER_AGENT, HeaderValue::from_static(concat!("mqhook/", env!("CARGO_PKG_VERSION"))));
         fixed_headers.extend(target.authorization.clone().map(|value| (AUTHORIZATION, value)));
@@ -176,7 +178,8 @@ impl Webhook {
 
     pub fn sign(&self, prepared: &Prepared, now: UnixMillis) -> http::Request<Full<Bytes>> {
         let Prepared { path, body, content_type, headers: rendered, id, event } = prepared;
-        let mut headers = self.fixed_headers.clone();
+        let mut headers = HeaderMap::with_capacity(self.fixed_headers.len() + rendered.len() + SIGNING_HEADERS + 1);
+        self.fixed_headers.iter().for_each(|(name, value)| _ = headers.insert(name, value.clone()));
         if self.fields().method != Method::Get {
             headers.entry(CONTENT_TYPE).or_insert_with(|| content_type.clone());
         }
