@@ -2,12 +2,15 @@
 
 use std::{collections::HashMap, iter::Peekable};
 
-use mqhook_core::delivery::{Attempts, DeadLetter, Entry, Retry};
+use mqhook_core::{
+    delivery::{Attempts, DeadLetter, Entry, Retry},
+    time::UnixMillis,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::{
     Ledger, Queue, Result,
-    block::{PageCache, Receipts, bucket_of},
+    block::{Block, PageCache, Receipts, bucket_of},
     bodies::Stored,
     disk::Source,
     keys::Table,
@@ -53,6 +56,14 @@ impl Queue {
     pub fn record(&self, number: u64) -> Result<Option<Record>> {
         let Some((state, stored)) = Lookup::new(self).find(number, None)? else { return Ok(None) };
         Ok(stored.load(&*self.disk)?.map(|entry| Record { number, entry, state }))
+    }
+
+    /// When the last block of the log received its newest entry. `None` if the log has been trimmed to nothing.
+    pub fn last_received(&self) -> Result<Option<UnixMillis>> {
+        let Some(key) = self.disk.keys_descending(Table::Log.of(self.id).and_below()).next().transpose()? else {
+            return Ok(None);
+        };
+        Ok(self.disk.get::<Block>(&key)?.map(|block| block.newest))
     }
 
     /// The records numbered below `end`, newest first, in one state or in any.

@@ -161,20 +161,22 @@ impl Engine {
         let mut shown: BTreeMap<QueueId, u64> = shown.collect::<Option<_>>().ok_or_else(Paging::bad_cursor)?;
         let limit = Paging { limit: query.limit, cursor: None }.limit();
         scan(move || {
+            // Reading a webhook's records costs much more than reading a bound on their times, so it waits for its turn.
             let mut streams = Vec::new();
             for lane in &lanes {
-                let mut rest =
-                    lane.queue.records(shown.get(&lane.queue.id()).copied().unwrap_or(u64::MAX), query.state);
-                streams.extend(rest.next().transpose()?.map(|newest| (lane, newest, rest)));
+                let rest = lane.queue.records(shown.get(&lane.queue.id()).copied().unwrap_or(u64::MAX), query.state);
+                streams.push((lane.queue.last_received()?.unwrap_or(UnixMillis(u64::MAX)), None, lane, rest));
             }
             let mut items = Vec::new();
-            while items.len() < limit
-                && let Some(index) = (0..streams.len()).max_by_key(|&index| streams[index].1.entry.received_at)
+            while let Some(index) = (0..streams.len()).max_by_key(|&at| (streams[at].0, streams[at].1.is_some()))
+                && (items.len() < limit || streams[index].1.is_none())
             {
-                let (lane, record, mut rest) = streams.swap_remove(index);
-                shown.insert(lane.queue.id(), record.number);
-                items.push(DeliveryView::of(lane, record));
-                streams.extend(rest.next().transpose()?.map(|newest| (lane, newest, rest)));
+                let (_, newest, lane, mut rest): (_, Option<Record>, _, _) = streams.swap_remove(index);
+                if let Some(record) = newest {
+                    shown.insert(lane.queue.id(), record.number);
+                    items.push(DeliveryView::of(lane, record));
+                }
+                streams.extend(rest.next().transpose()?.map(|next| (next.entry.received_at, Some(next), lane, rest)));
             }
             let cursor =
                 || shown.iter().map(|(&queue, &number)| delivery_id(queue, number)).collect::<Vec<_>>().join("_");
