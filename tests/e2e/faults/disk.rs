@@ -1,7 +1,8 @@
 //! Power cuts and a full disk, on a real file system.
 
-use std::{fs, io::Write};
+use std::{fs, io::Write, panic::AssertUnwindSafe};
 
+use futures_util::FutureExt;
 use serde_json::Value;
 
 use super::{
@@ -53,13 +54,14 @@ async fn without_fdatasync_a_power_cut_loses_acknowledged_messages() {
     trial.mqhook.serve().await;
     trial.mqhook.env.pop();
     cut_power_under_load(&mut trial, &image, &mut Dice::new("no sync"), 100).await;
-    match trial.mqhook.try_serve().await {
-        Some(_) => assert_ne!(trial.end("a power cut without fdatasync").await, 0),
-        None => {
-            assert!(trial.mqhook.log().contains("damaged"));
-            println!("a power cut without fdatasync: the store is damaged");
-        }
-    }
+    // What is left may open and lack messages, or show its damage at the start or in the middle of the audit.
+    let lost = match trial.mqhook.try_serve().await {
+        Some(_) => AssertUnwindSafe(trial.audit()).catch_unwind().await.ok(),
+        None => None,
+    };
+    assert!(lost.map_or_else(|| trial.mqhook.log().contains("damaged"), |lost| lost > 0));
+    let outcome = lost.map_or("the store is damaged".into(), |lost| format!("{lost} lost"));
+    println!("a power cut without fdatasync: {outcome}");
 }
 
 /// Takes all the room there is.
