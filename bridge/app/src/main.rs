@@ -10,6 +10,10 @@ use std::{io, process::ExitCode};
 use clap::Parser;
 use rustix::fs::Mode;
 
+/// Messages are made on one thread and freed on another, which glibc's allocator does under a lock.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     // Each file that mqhook makes can hold secrets.
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
