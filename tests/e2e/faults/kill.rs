@@ -19,7 +19,7 @@ async fn every_acknowledged_message_survives_kill_9_under_load_and_a_repeat_keep
         dice.dawdle(250).await;
         trial.mqhook.kill().await;
         trial.load_ended().await;
-        if dice.one_in(4) {
+        for _ in 0..dice.within(0..4) {
             let mut recovering = trial.mqhook.command(&["serve"]).stdout(Stdio::null()).spawn().unwrap();
             dice.dawdle(60).await;
             recovering.kill().await.unwrap();

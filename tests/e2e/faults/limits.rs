@@ -27,7 +27,11 @@ async fn answer_to(address: std::net::SocketAddr, request: &[u8]) -> String {
 async fn what_is_too_large_or_too_deep_is_refused_under_a_cap_on_memory() {
     // No timer comes to the rescue, so each answer is to the input itself.
     let patient = "broker.connect_timeout = '1h'\ningest = { header_timeout = '1h', body_timeout = '1h' }";
-    let (mqhook, receiver) = (Mqhook::start(patient).await, Receiver::start().await);
+    let (mut mqhook, receiver) = (Mqhook::new(patient), Receiver::start().await);
+    // Left alone, the allocator maps 1 GiB at the start, and a later cap would not bind it.
+    mqhook.env.push(("MIMALLOC_ARENA_RESERVE".into(), "32MiB".into()));
+    mqhook.serve().await;
+    assert!(mqhook.memory("VmData") < MEMORY_CAP);
     let cap = Rlimit { current: Some(MEMORY_CAP), maximum: Some(MEMORY_CAP) };
     prlimit(Pid::from_raw(mqhook.pid().cast_signed()), Resource::Data, cap).unwrap();
     let (secret, before) = (mqhook.open_source().await, mqhook.memory("VmHWM"));

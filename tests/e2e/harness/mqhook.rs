@@ -190,6 +190,7 @@ impl Mqhook {
 impl Drop for Mqhook {
     fn drop(&mut self) {
         if std::thread::panicking() {
+            self.directory.disable_cleanup(std::env::var_os("E2E_KEEP").is_some());
             eprintln!("The log of mqhook at {}:\n{}", self.admin, self.log());
         }
     }

@@ -25,6 +25,7 @@ pub struct Tree {
 
 impl Tree {
     pub fn open(directory: &Path) -> Result<Self> {
+        remove_unfinished_snapshots(directory)?;
         // sled's background flusher would sync an idle disk twice a second.
         let config =
             sled::Config::new().path(directory).segment_size(SEGMENT).cache_capacity(CACHE).flush_every_ms(None);
@@ -69,5 +70,34 @@ impl Tree {
 
     pub fn file_size(&self) -> u64 {
         self.file.metadata().map_or(0, |metadata| metadata.len())
+    }
+}
+
+/// Opening makes sled write a snapshot. If a crash interrupts that, sled takes what is left for its latest snapshot, and
+/// never opens again. The one before is still there.
+fn remove_unfinished_snapshots(directory: &Path) -> Result<()> {
+    for entry in fs::read_dir(directory)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "generating") {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_crash_while_sled_writes_its_snapshot_loses_nothing() {
+        let [before, after] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+        let (tree, key) = (Tree::open(before.path()).unwrap(), Key::from(&b"key"[..]));
+        tree.write(&[(key.clone(), Some(b"value".into()))].into()).unwrap();
+        for name in ["conf", "db"] {
+            fs::copy(before.path().join(name), after.path().join(name)).unwrap();
+        }
+        File::create(after.path().join("snap.0000000000001000.generating")).unwrap();
+        assert_eq!(Tree::open(after.path()).unwrap().get(&key).unwrap().unwrap(), b"value");
     }
 }
