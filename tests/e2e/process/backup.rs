@@ -28,7 +28,9 @@ async fn a_backup_of_a_running_server_restores_everything_on_another() {
     let large = vec![0xFF; 1 << 20];
     publisher.publish("t", large.clone()).await;
 
-    let file = old.cli(&["backup", "--json"]).await.json()["file"].as_str().map(|name| old.path(name)).unwrap();
+    let saved = old.cli(&["backup", "--json"]).await.json();
+    let file = old.path(saved["file"].as_str().unwrap());
+    assert_eq!(saved["bytes"], file.metadata().unwrap().len());
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
     let kind =
         |line: &str| serde_json::from_str::<Value>(line).unwrap().as_object().unwrap().keys().next().unwrap().clone();

@@ -46,8 +46,10 @@ async fn download(api: &Api, to: &mut impl Write, output: Output) -> Result<u64>
         to.write_all(&piece).context("cannot write the backup")?;
         bar.inc(piece.len() as u64);
     }
+    // Finishing resets the position.
+    let bytes = bar.position();
     bar.finish_and_clear();
-    Ok(to.flush().map(|()| bar.position())?)
+    Ok(to.flush().map(|()| bytes)?)
 }
 
 pub fn restore(settings: &Settings, file: &Path, output: Output) -> Result<()> {
