@@ -37,13 +37,12 @@ async fn memory_descriptors_and_disk_stay_flat() {
     mqhook
         .create_webhook(json!({"name": "out", "url": receiver.url("/"), "topics": "soak/#", "events": "notify.*"}))
         .await;
-    let (secret, length) = (mqhook.open_source().await, Duration::from_secs(short_or_full(60, 20 * 60)));
-    let (started, mut peaks, mut ticks, mut round) =
-        (Instant::now(), [[0; 3]; 4], interval(Duration::from_millis(20)), 0);
+    // Caches fill with work and not with time, so a busy machine has to take longer. In full, it is 20 minutes or more.
+    let (secret, rounds) = (mqhook.open_source().await, short_or_full(8_000, 60_000));
+    let (started, mut peaks, mut ticks) = (Instant::now(), [[0; 3]; 4], interval(Duration::from_millis(20)));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    while let Some(peak) = peaks.get_mut((started.elapsed().div_duration_f64(length) * 4.0) as usize) {
+    for round in 0..rounds {
         ticks.tick().await;
-        round += 1;
         let mut subscriber = match round % 4 {
             0 => Mqtt::persistent(mqhook.broker, &format!("client{round}")).await,
             _ => Mqtt::connect(mqhook.broker).await,
@@ -60,11 +59,13 @@ async fn memory_descriptors_and_disk_stay_flat() {
         if round % 25 == 0 {
             mqhook.api("GET", "/deliveries", Value::Null).await.expect(200);
             receiver.forget();
+            let peak = &mut peaks[round * 4 / rounds];
             peak.iter_mut().zip(measure(&mqhook)).for_each(|(peak, now)| *peak = now.max(*peak));
         }
     }
 
-    println!("a soak of {} s: {} clients, {} topics and {} events", length.as_secs(), round * 2, round * 5, round * 21);
+    let seconds = started.elapsed().as_secs();
+    println!("a soak of {seconds} s: {} clients, {} topics and {} events", rounds * 2, rounds * 5, rounds * 21);
     for (index, measure) in MEASURES.iter().enumerate() {
         let quarters = peaks.map(|peak| peak[index]);
         println!("  the most {measure} in each quarter: {quarters:?}");
