@@ -149,6 +149,22 @@ fn earlier_attempts(state: State) -> Attempts {
     if let State::Finished(attempts) = state { attempts } else { Attempts::default() }
 }
 
+/// What a listing has not yet shown of one webhook.
+struct Stream<'a, Records> {
+    lane: &'a Lane,
+    no_later_than: UnixMillis,
+    /// `None` until its turn comes, since reading a record costs much more than reading a bound on its time.
+    newest: Option<Record>,
+    rest: Records,
+}
+
+impl<Records> Stream<'_, Records> {
+    /// The highest goes next. In a tie, that is one that needs no reading.
+    fn rank(&self) -> (UnixMillis, bool) {
+        (self.no_later_than, self.newest.is_some())
+    }
+}
+
 impl Engine {
     /// Newest first. The cursor holds the last delivery shown of each webhook.
     pub async fn deliveries(&self, query: DeliveryQuery) -> Result<Page<DeliveryView>> {
@@ -161,22 +177,24 @@ impl Engine {
         let mut shown: BTreeMap<QueueId, u64> = shown.collect::<Option<_>>().ok_or_else(Paging::bad_cursor)?;
         let limit = Paging { limit: query.limit, cursor: None }.limit();
         scan(move || {
-            // Reading a webhook's records costs much more than reading a bound on their times, so it waits for its turn.
             let mut streams = Vec::new();
             for lane in &lanes {
                 let rest = lane.queue.records(shown.get(&lane.queue.id()).copied().unwrap_or(u64::MAX), query.state);
-                streams.push((lane.queue.last_received()?.unwrap_or(UnixMillis(u64::MAX)), None, lane, rest));
+                let no_later_than = lane.queue.last_received()?.unwrap_or(UnixMillis(u64::MAX));
+                streams.push(Stream { lane, no_later_than, newest: None, rest });
             }
             let mut items = Vec::new();
-            while let Some(index) = (0..streams.len()).max_by_key(|&at| (streams[at].0, streams[at].1.is_some()))
-                && (items.len() < limit || streams[index].1.is_none())
+            while let Some(index) = (0..streams.len()).max_by_key(|&index| streams[index].rank())
+                && (items.len() < limit || streams[index].newest.is_none())
             {
-                let (_, newest, lane, mut rest): (_, Option<Record>, _, _) = streams.swap_remove(index);
+                let Stream { lane, newest, mut rest, .. } = streams.swap_remove(index);
                 if let Some(record) = newest {
                     shown.insert(lane.queue.id(), record.number);
                     items.push(DeliveryView::of(lane, record));
                 }
-                streams.extend(rest.next().transpose()?.map(|next| (next.entry.received_at, Some(next), lane, rest)));
+                if let Some(next) = rest.next().transpose()? {
+                    streams.push(Stream { lane, no_later_than: next.entry.received_at, newest: Some(next), rest });
+                }
             }
             let cursor =
                 || shown.iter().map(|(&queue, &number)| delivery_id(queue, number)).collect::<Vec<_>>().join("_");
