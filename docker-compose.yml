@@ -3,14 +3,16 @@
 #   docker compose run --rm mqhook user add homeassistant
 #   docker compose up -d
 #
-# docs/external-broker.md shows the mosquitto profile.
+# docs/external-broker.md shows the mosquitto profile, and docs/failover.md the failover profile.
 services:
-  mqhook:
+  mqhook: &node
     build: .
     restart: unless-stopped
     environment:
       # Blank means the embedded broker.
       MQHOOK_BROKER__URL: ${BROKER_URL:-}
+      # Blank means a single node. Only these containers can reach PostgreSQL, so it has no TLS.
+      MQHOOK_STORAGE__POSTGRES: ${FAILOVER_PASSWORD:+postgres://mqhook:${FAILOVER_PASSWORD}@postgres/mqhook?sslmode=disable}
     ports:
       - "1883:1883"
       - "8780:8780"
@@ -28,6 +30,33 @@ services:
       timeout: 10s
       start_period: 20s
 
+  # Whichever of the two nodes is the standby counts as unhealthy, since it takes no pushes.
+  mqhook-2:
+    <<: *node
+    profiles: [failover]
+    environment:
+      MQHOOK_BROKER__URL: ${BROKER_URL:-}
+      MQHOOK_STORAGE__POSTGRES: postgres://mqhook:${FAILOVER_PASSWORD:-}@postgres/mqhook?sslmode=disable
+    ports:
+      - "1885:1883"
+      - "8782:8780"
+      - "127.0.0.1:8783:8781"
+    volumes:
+      - mqhook-2-data:/data
+
+  postgres:
+    image: postgres:18
+    profiles: [failover]
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: mqhook
+      POSTGRES_PASSWORD: ${FAILOVER_PASSWORD:-}
+    volumes:
+      - postgres-data:/var/lib/postgresql
+    healthcheck:
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=mqhook]
+      interval: 5s
+
   mosquitto:
     image: eclipse-mosquitto:2.0
     profiles: [mosquitto]
@@ -40,4 +69,6 @@ services:
 
 volumes:
   mqhook-data:
+  mqhook-2-data:
+  postgres-data:
   mosquitto-data:

@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 WORK = Path(os.environ.get("BENCH_DIR", ROOT / "target/bench")).resolve()
 MQHOOK = ROOT / "target/release/mqhook"
-BROKER, INGEST, ADMIN, RECEIVER = 23883, 23880, 23881, 23900
+BROKER, INGEST, ADMIN, RECEIVER, POSTGRES = 23883, 23880, 23881, 23900, 23832
 SECRET = "secret"
 ENV = os.environ | {
     "PATH": os.environ["PATH"] + ":/usr/sbin",
@@ -90,6 +91,26 @@ def mosquitto():
     settings = "allow_anonymous true\nset_tcp_nodelay true\nmax_inflight_messages 0\nmax_queued_messages 0\n"
     (WORK / "mosquitto.conf").write_text(f"listener {BROKER} 127.0.0.1\n{settings}")
     return serving(BROKER, "mosquitto", "-c", "mosquitto.conf")
+
+
+@contextmanager
+def postgres():
+    """An empty database with PostgreSQL's defaults, which gives its URL. It is under /var/tmp, since root must run it as nobody."""
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+    user = "nobody" if os.geteuid() == 0 else None
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as data:
+        if user:
+            shutil.chown(data, user)
+
+        def call(program, *arguments):
+            subprocess.run([programs / program, "-D", data, *arguments], user=user, cwd=data, stdout=subprocess.DEVNULL, check=True)
+
+        call("initdb", "--username=bench", "--auth=trust")
+        call("pg_ctl", "start", "-o", f"-h 127.0.0.1 -p {POSTGRES} -k ''")
+        try:
+            yield f"postgres://bench@127.0.0.1:{POSTGRES}/postgres"
+        finally:
+            call("pg_ctl", "stop", "--mode=immediate")
 
 
 def rmqtt():

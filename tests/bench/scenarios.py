@@ -10,7 +10,7 @@ from pathlib import Path
 
 from programs import (
     ADMIN, BROKER, MQHOOK, RECEIVER, SECRET, WORK,
-    mosquitto, mqhook, node_red, rmqtt, run, wait_until, webhook, yardstick,
+    mosquitto, mqhook, node_red, postgres, rmqtt, run, wait_until, webhook, yardstick,
 )  # fmt: skip
 
 ALL = {}
@@ -84,6 +84,13 @@ def main():
     with mosquitto() as broker, mqhook(f"broker.url = 'mqtt://127.0.0.1:{BROKER}'\n{webhook()}") as server:
         wait_until(lambda: json.loads(admin("GET", "/api/v1/status").text)["ready"])
         yield "mqhook: through Mosquitto", yardstick(f"{OUT} {FLAT_OUT}", broker, server)
+
+
+@scenario
+def failover():
+    for name, options in [("outbound", f"{OUT} {FLAT_OUT}"), ("inbound", f"{IN} --events 200000 --connections 64")]:
+        with postgres() as url:
+            yield fresh(f"mqhook: {name} on PostgreSQL", options, f"storage.postgres = '{url}'\n{webhook()}")
 
 
 @scenario

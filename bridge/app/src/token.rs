@@ -41,13 +41,17 @@ pub fn read_or_generate(settings: &Settings) -> Result<Secret> {
         .expose()
         .trim_start_matches("whsec_")
         .replace(['+', '/', '='], "");
-    let (token, path) = (format!("mqhook_{random}"), path(settings)?);
+    let token = format!("mqhook_{random}").into();
+    write(settings, &token).map(|()| token)
+}
+
+pub fn write(settings: &Settings, token: &Secret) -> Result<()> {
+    let path = path(settings)?;
     let write = || -> Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(settings.data_dir()?)?;
-        writeln!(file, "{token}")?;
+        writeln!(file, "{}", token.expose())?;
         file.as_file().sync_all()?;
         Ok(file.persist(&path).map(drop)?)
     };
-    write().with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(token.into())
+    write().with_context(|| format!("cannot write {}", path.display()))
 }

@@ -118,6 +118,8 @@ impl<'a> Publication<'a> {
         let usage = *self.usage.get_or_insert_with(|| store.usage());
         let is_wanted_but_full = usage.full.filter(|_| intake.wants(message, self.now));
         if message.qos > Qos::AtMostOnce {
+            // Another node may have consumers for it that this one does not know. The commit fails, and so does the reply.
+            self.needs_sync |= store.is_fenced();
             if let Some(full) = is_wanted_but_full {
                 return Err(Refusal::StoreFull(full));
             }
@@ -285,10 +287,10 @@ impl<'a> Publication<'a> {
             }
         }
         shared.reclaim_output();
-        if writes.is_empty() {
-            None
-        } else if self.needs_sync {
+        if self.needs_sync {
             Some(shared.store.commit(|txn| write_all(writes, txn)))
+        } else if writes.is_empty() {
+            None
         } else {
             Some(shared.store.commit_deferred(|txn| write_all(writes, txn)))
         }

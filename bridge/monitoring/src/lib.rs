@@ -5,10 +5,12 @@
 mod health;
 mod metrics;
 mod monitor;
+mod standby;
 mod status;
 pub mod trends;
 
 pub use self::{
     monitor::Monitor,
+    standby::StandbyMonitor,
     status::{BrokerStatus, Status},
 };

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use mqhook_engine::{Engine, now};
+use mqhook_failover::Member;
 use prometheus_client::{
     encoding::{EncodeMetric, MetricEncoder},
     metrics::{MetricType, counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
@@ -59,7 +60,7 @@ impl Scrape {
     }
 }
 
-pub fn scrape(engine: &Engine, is_ready: bool) -> String {
+pub fn scrape(engine: &Engine, member: Option<&Member>, is_ready: bool) -> String {
     let mut scrape = Scrape(Registry::with_prefix("mqhook"));
     let usage = engine.store.usage();
     scrape.single(
@@ -83,6 +84,13 @@ pub fn scrape(engine: &Engine, is_ready: bool) -> String {
         "Free space on the disk of the data directory",
         usage.disk_free,
     );
+    if let Some(member) = member {
+        scrape.single(
+            "failover_standbys",
+            "Nodes of the failover group that could take over",
+            member.status().ready_standbys() as u64,
+        );
+    }
     let incidents = engine.incidents.counts().into_iter();
     scrape.counter(
         "incidents",

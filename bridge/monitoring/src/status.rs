@@ -11,6 +11,7 @@ use mqhook_engine::{
     inbound::Refusing,
     now,
 };
+use mqhook_failover::{GroupStatus, Member};
 use mqhook_store::Usage;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -30,6 +31,10 @@ pub struct Status {
     pub incidents: BTreeMap<String, u64>,
     pub broker: BrokerStatus,
     pub store: Usage,
+    /// Only with `storage.postgres`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(nullable = false)]
+    pub failover: Option<GroupStatus>,
     pub webhooks: BTreeMap<Name, WebhookHealth>,
     pub sources: BTreeMap<Name, SourceHealth>,
 }
@@ -46,6 +51,8 @@ pub enum BrokerStatus {
         url: String,
         connected: bool,
     },
+    /// A standby of a failover group uses no broker.
+    Standby,
 }
 
 /// Why the engine cannot take input or publish.
@@ -69,8 +76,8 @@ pub fn unready(engine: &Engine) -> Vec<String> {
 }
 
 /// The problems that leave mqhook ready, and belong to no one webhook or source.
-pub fn general_problems(engine: &Engine) -> Vec<String> {
-    let mut problems = Vec::new();
+pub fn general_problems(engine: &Engine, member: Option<&Member>) -> Vec<String> {
+    let mut problems = member.map(Member::problems).unwrap_or_default();
     if let Some(cause) = engine.settings_file.failure() {
         problems.push(format!("the settings file was not applied: {cause}"));
     }
@@ -155,10 +162,15 @@ impl BrokerStatus {
 }
 
 impl Status {
-    pub(crate) fn read(engine: &Engine, started_at: UnixMillis, unready: Vec<String>) -> Self {
+    pub(crate) fn read(
+        engine: &Engine,
+        member: Option<&Member>,
+        started_at: UnixMillis,
+        unready: Vec<String>,
+    ) -> Self {
         let ready = unready.is_empty();
         let mut problems = unready;
-        problems.extend(general_problems(engine));
+        problems.extend(general_problems(engine, member));
 
         let mut webhooks = BTreeMap::new();
         for webhook in engine.outbound.all() {
@@ -186,6 +198,7 @@ impl Status {
                 .collect(),
             broker: BrokerStatus::of(&engine.bus),
             store: engine.store.usage(),
+            failover: member.map(Member::status),
             webhooks,
             sources,
         }

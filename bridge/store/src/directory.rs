@@ -23,9 +23,12 @@ const REPLACED: &str = "store.replaced";
 const SCRATCH: &str = "store.scratch";
 
 /// What becomes of a store that is replaced.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Original {
-    Keep,
+    /// It is renamed to `store.<reason>-<time>`.
+    Keep {
+        reason: &'static str,
+    },
     Remove,
 }
 
@@ -145,9 +148,9 @@ impl DataDirectory {
         }
         self.rename(UNFINISHED, READY)?;
         let mut kept = None;
-        if original == Original::Keep {
+        if let Original::Keep { reason } = original {
             let now = UnixMillis::from(SystemTime::now());
-            let name = format!("store.damaged-{}", now.to_string().replace(':', ""));
+            let name = format!("store.{reason}-{}", now.to_string().replace(':', ""));
             self.rename(STORE, &name)?;
             kept = Some(self.path.join(name));
         } else if self.store().exists() {

@@ -49,6 +49,14 @@ pub enum Error {
     /// Only what one block holds is lost. Callers within this crate record that, and go on.
     #[error("a block of a message file is damaged")]
     DamagedBlock,
+    #[error("a record of the failover group fails its checksum")]
+    DamagedRecord,
+    #[error(
+        "it holds a copy of a failover group's store; set storage.postgres, or restore a backup of the group into an empty data directory"
+    )]
+    InGroup,
+    #[error("this node is no longer the active one")]
+    LeaseEnded,
     #[error("the backup was given up, because the store needed the room that it kept in use")]
     BackupCancelled,
     #[error("{0}")]

@@ -10,6 +10,8 @@
 //! - Every stored byte is under a checksum. Damage to messages costs one block, and is recorded as a [`Loss`]. Damage
 //!   to the state makes [`Store::open`] fail.
 //! - No sled value is large enough to become a blob file, since sled never syncs those.
+//! - In a failover group, a commit is durable once its [`Upstream`] has it, and only then goes to the local journal. A
+//!   standby's [`Replica`] applies the same records.
 //! - A failed write ends the writer. Nothing is acknowledged after it.
 
 mod backup;
@@ -18,6 +20,7 @@ mod content;
 mod cursor;
 mod directory;
 mod disk;
+mod document;
 mod error;
 mod failures;
 mod format1;
@@ -31,10 +34,12 @@ mod loss;
 mod numbers;
 mod owner;
 mod page;
+mod parts;
 mod queue;
 mod reader;
 mod records;
 mod repair;
+mod replica;
 mod salvage;
 mod scrub;
 mod search;
@@ -46,6 +51,7 @@ mod state;
 mod store;
 mod sweep;
 mod txn;
+mod upstream;
 mod view;
 mod write_off;
 mod writer;
@@ -55,21 +61,26 @@ pub use mqhook_core::delivery::Outcome;
 pub use self::{
     backup::{RestoreError, Snapshot, restore},
     cursor::Cursor,
+    directory::Original,
+    document::Document,
     error::{Error, FORMAT, Full, Result},
     inbox::Commit,
     janitor::Retention,
     keys::QueueId,
     ledger::{Ledger, Purpose as QueuePurpose},
     loss::{Loss, LossKind},
+    parts::Parts,
     queue::Queue,
     reader::{Queued, Reader},
     records::{Record, State, StateKind},
     repair::{Report, repair, verify},
+    replica::{Documents, Replica},
     search::Search,
     seen::{Dedup, DedupKey},
     space::{Quota, Usage},
     store::Store,
-    txn::{Document, Mark, Txn, Write},
+    txn::{Mark, Txn, Write},
+    upstream::{Lease, Position, Upstream},
 };
 
 #[cfg(test)]

@@ -127,7 +127,7 @@ fn rebuild(
     report.original = directory.install(if report.is_whole() {
         Original::Remove
     } else {
-        Original::Keep
+        Original::Keep { reason: "damaged" }
     })?;
     Ok(report)
 }

@@ -12,20 +12,21 @@ use tokio::sync::watch;
 
 use crate::{
     backup::Snapshot,
-    codec::decode,
     content::Content,
     directory::{DataDirectory, Original},
     disk::{Committer, Sizes},
+    document::Document,
     error::{Error, Full, Result},
     format1,
     inbox::{Commit, Inbox, Mode},
     janitor::Retention,
-    keys::{QueueId, Table, document_key},
+    keys::{QueueId, Table},
     queue::Queue,
     repair::migrate,
     scrub::Scrubber,
     space::{Quota, Space, Usage},
-    txn::{Document, StoredDocument, Txn},
+    txn::Txn,
+    upstream::Lease,
     view::Shown,
     writer::Writer,
 };
@@ -37,30 +38,52 @@ pub struct Store {
     pub(crate) shown: Arc<Shown>,
     ended: watch::Receiver<Option<Result<()>>>,
     incidents: Arc<Incidents>,
+    lease: Option<Arc<Lease>>,
     _directory: Arc<DataDirectory>,
 }
 
+/// Creates the store, or converts one of an earlier format, if need be.
+pub(crate) fn open_committer(
+    directory: &DataDirectory,
+    sizes: Sizes,
+    space: &mut Space,
+) -> Result<Committer> {
+    if !directory.has_store() {
+        if !space.make_room(2 * sizes.round)? {
+            return Err(Full::Disk.into());
+        }
+        directory.build(|path| Committer::create(path, sizes)?.close())?;
+        directory.install(Original::Remove)?;
+    } else if format1::is_in(&directory.store()) {
+        if !space.make_room(format1::ROOM_TO_OPEN)? {
+            return Err(Error::NoRoomToMigrate);
+        }
+        migrate(directory)?;
+    }
+    Committer::open(&directory.store(), sizes, &mut |bytes| {
+        space.make_room(bytes)
+    })
+}
+
 impl Store {
-    /// Creates the store, or converts one of an earlier format, if need be.
+    /// Opens a store that is in no failover group.
     pub fn open(data_dir: &Path, quota: Quota, retention: Retention) -> Result<Self> {
         let directory = DataDirectory::lock(data_dir)?;
-        let sizes = Sizes::for_quota(quota.max_size);
         let mut space = Space::new(data_dir, quota)?;
-        if !directory.has_store() {
-            if !space.make_room(2 * sizes.round)? {
-                return Err(Full::Disk.into());
-            }
-            directory.build(|path| Committer::create(path, sizes)?.close())?;
-            directory.install(Original::Remove)?;
-        } else if format1::is_in(&directory.store()) {
-            if !space.make_room(format1::ROOM_TO_OPEN)? {
-                return Err(Error::NoRoomToMigrate);
-            }
-            migrate(&directory)?;
+        let committer = open_committer(&directory, Sizes::for_quota(quota.max_size), &mut space)?;
+        if committer.is_in_group() {
+            return Err(Error::InGroup);
         }
-        let committer = Committer::open(&directory.store(), sizes, &mut |bytes| {
-            space.make_room(bytes)
-        })?;
+        Self::start(directory, committer, space, retention)
+    }
+
+    pub(crate) fn start(
+        directory: DataDirectory,
+        committer: Committer,
+        space: Space,
+        retention: Retention,
+    ) -> Result<Self> {
+        let lease = committer.lease.clone();
         let writer = Writer::new(committer, space, retention)?;
 
         let (end, ended) = watch::channel(None);
@@ -69,6 +92,7 @@ impl Store {
             inbox: writer.inbox.clone(),
             shown: writer.shown.clone(),
             ended,
+            lease,
             incidents: writer.incidents.clone(),
             _directory: directory.into(),
         };
@@ -125,14 +149,7 @@ impl Store {
     }
 
     pub fn documents<D: Document>(&self) -> Result<Vec<D>> {
-        let values = self.content.disk.values(document_key(D::KIND).and_below());
-        values
-            .map(|value| {
-                Ok(serde_json::from_str(
-                    &decode::<StoredDocument>(&value?.1)?.json,
-                )?)
-            })
-            .collect()
+        self.content.disk.documents()
     }
 
     /// One that is damaged is left out, and recorded as a loss.
@@ -156,6 +173,12 @@ impl Store {
             .filter(|(loss, _)| loss.is_shown(now))
             .map(|(_, line)| line.clone())
             .collect()
+    }
+
+    /// Whether another node of the failover group may have taken over. From then on every commit fails, and nothing
+    /// may be sent or acknowledged.
+    pub fn is_fenced(&self) -> bool {
+        self.lease.as_ref().is_some_and(|lease| !lease.is_held())
     }
 
     pub fn usage(&self) -> Usage {

@@ -9,11 +9,12 @@ use mqhook_core::{
     revision::Fingerprint,
     time::UnixMillis,
 };
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Deserialize, Serialize};
 
 use crate::{
     content::Content,
     disk::{Committer, Room, compressed_size},
+    document::{Document, StoredDocument},
     error::{Full, Result},
     ids::IdIndex,
     keys::{Key, QueueId, Table, document_key},
@@ -32,18 +33,6 @@ const FULL_PAGE: Weight = Weight {
 };
 /// How much memory the entries may take that are kept for consumers that have caught up, for all queues together.
 pub(crate) const FRESH_BYTES: usize = 4 << 20;
-
-/// A value that is read at start-up, such as a definition. It is stored as JSON, so it can gain optional fields.
-pub trait Document: Serialize + DeserializeOwned {
-    const KIND: &str;
-}
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct StoredDocument {
-    pub kind: String,
-    pub name: String,
-    pub json: String,
-}
 
 /// What a webhook's filter remembers under one key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -360,11 +349,7 @@ impl<'a> Txn<'a> {
     }
 
     pub fn put_document<D: Document>(&mut self, name: &str, document: &D) -> Result<()> {
-        self.put_stored_document(&StoredDocument {
-            kind: D::KIND.into(),
-            name: name.into(),
-            json: serde_json::to_string(document)?,
-        })
+        self.put_stored_document(&StoredDocument::new(name, document)?)
     }
 
     pub(crate) fn put_stored_document(&mut self, document: &StoredDocument) -> Result<()> {

@@ -12,6 +12,7 @@ use crate::{
     codec::decode,
     content::Content,
     disk::Committer,
+    document::StoredDocument,
     error::Result,
     inbox::{Inbox, Job},
     janitor::{Janitor, Retention},
@@ -20,7 +21,7 @@ use crate::{
     owner::Owners,
     space::{Level, Space},
     state::State,
-    txn::{FRESH_BYTES, StoredDocument, Txn},
+    txn::{FRESH_BYTES, Txn},
     view::Shown,
 };
 

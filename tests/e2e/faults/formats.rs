@@ -1,6 +1,7 @@
 //! Every release opens the data directories and backups of all earlier ones, which `tests/fixtures` keeps.
 //!
-//! A release that changes a format adds its own: `KEEP_FIXTURE=tests/fixtures/format-N cargo test todays_format`.
+//! A release that changes a format adds its own: `KEEP_FIXTURE=tests/fixtures/format-N cargo test todays_format`, and for
+//! the tables of a failover group `KEEP_GROUP_FIXTURE=tests/fixtures/format-N/postgres.sql cargo test -- --ignored everything_fails_over`.
 
 use std::{
     fs,
@@ -15,7 +16,10 @@ use rumqttc::v5::mqttbytes::{
 use serde_json::{Value, json};
 
 use super::{image::Image, shim::Shim, short_or_full};
-use crate::harness::{Answer, Mqhook, Mqtt, Receiver};
+use crate::{
+    harness::{Answer, Mqhook, Mqtt, Receiver},
+    outside::failover::{node, postgres::Postgres},
+};
 
 /// A fixture outlives the usual retention.
 const SETTINGS: &str = "retention = { deliveries = '30000d', pushes = '30000d', dedup = '30000d' }";
@@ -42,8 +46,8 @@ fn tar(arguments: &[&str], archive: &Path, mqhook: &Mqhook) {
 }
 
 /// Stores some of everything, part of it in sled and part still in a journal.
-async fn make(fixture: &Path) {
-    let (mut mqhook, receiver) = (Mqhook::start(SETTINGS).await, Receiver::start().await);
+async fn fill(mqhook: &mut Mqhook) {
+    let receiver = Receiver::start().await;
     receiver.answer(|request| Answer::Status(if request.body == "refused" { 400 } else { 200 }));
     for (name, retry) in [("out", json!([])), ("retrying", json!(["1d"]))] {
         let topics = if name == "out" { "t" } else { "r" };
@@ -106,6 +110,11 @@ async fn make(fixture: &Path) {
         .publish("notify/kept", r#"{"id":"e1","context":{"sum":1.50}}"#)
         .await;
     mqhook.push_signed("in", BATCH).await.expect(202);
+}
+
+async fn make(fixture: &Path) {
+    let mut mqhook = Mqhook::start(SETTINGS).await;
+    fill(&mut mqhook).await;
     fs::create_dir_all(fixture).unwrap();
     fs::write(
         fixture.join("backup.jsonl"),
@@ -122,6 +131,9 @@ async fn make(fixture: &Path) {
 
 async fn assert_whole(mut mqhook: Mqhook) {
     mqhook.serve().await;
+    mqhook
+        .get_when("/status", |status| status["ready"] == true)
+        .await;
     let delivery = async |query: &str| {
         let id = mqhook.get(&format!("/deliveries?{query}")).await["items"][0]["id"]
             .as_str()
@@ -226,6 +238,35 @@ async fn those_of_every_released_format_open_whole() {
     for format in 1..=mqhook_store::FORMAT {
         assert_opens(&fixture(format)).await;
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; .ci/run runs it"]
+async fn everything_fails_over_to_an_empty_node() {
+    let postgres = Postgres::start().await;
+    // It moves in when `fill` restarts it, so part of the data is in a snapshot and part in the journal.
+    let mut first = Mqhook::start(SETTINGS).await;
+    first
+        .env
+        .push(("MQHOOK_STORAGE__POSTGRES".into(), postgres.url()));
+    fill(&mut first).await;
+    first.kill().await;
+    if let Ok(path) = std::env::var("KEEP_GROUP_FIXTURE") {
+        postgres
+            .sql("DELETE FROM mqhook_nodes; UPDATE mqhook_group SET admin_token = NULL")
+            .await;
+        fs::write(path, postgres.dump().await).unwrap();
+    }
+    assert_whole(node(&postgres.url(), SETTINGS)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL; .ci/run runs it"]
+async fn the_tables_of_every_released_failover_group_open_whole() {
+    let postgres = Postgres::start().await;
+    let tables = fs::read_to_string(fixture(2).join("postgres.sql")).unwrap();
+    postgres.sql(&tables).await;
+    assert_whole(node(&postgres.url(), SETTINGS)).await;
 }
 
 #[tokio::test]

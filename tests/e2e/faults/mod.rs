@@ -10,6 +10,7 @@ pub mod dice;
 mod disk;
 mod endpoints;
 mod external;
+mod failover;
 mod formats;
 mod image;
 mod kill;

@@ -230,6 +230,15 @@ impl Trial {
         }
     }
 
+    /// Goes on with another node of a failover group, and leaves the one so far in `other`. Senders that are running
+    /// stay with that one.
+    pub fn switch_to(&mut self, other: &mut Mqhook) {
+        std::mem::swap(&mut self.mqhook, other);
+        self.senders.broker = self.mqhook.broker;
+        self.senders.ingest = self.mqhook.ingest;
+        self._eager_importer = JoinSet::from_iter([self.senders.clone().import("eager")]);
+    }
+
     /// Each sender goes on until it is refused, cut off or stopped.
     pub fn start_load(&mut self) {
         self.senders.stopping.store(false, Relaxed);

@@ -147,6 +147,10 @@ impl Mqhook {
 
     async fn end_with(&mut self, signal: Signal) -> ExitStatus {
         self.signal(signal);
+        self.ended().await
+    }
+
+    pub async fn ended(&mut self) -> ExitStatus {
         in_time(self.process.take().unwrap().wait()).await.unwrap()
     }
 

@@ -3,6 +3,7 @@
 mod brokers;
 mod browser;
 mod emitters;
+pub mod failover;
 mod generated_client;
 mod home_assistant;
 mod influxdb;

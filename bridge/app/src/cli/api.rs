@@ -11,7 +11,7 @@ use http::{
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
-use mqhook_client::tls;
+use mqhook_client::tls::{self, Expected};
 use mqhook_core::secret::Secret;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
@@ -23,7 +23,6 @@ use tokio::{
 };
 use tokio_rustls::TlsConnector;
 
-use super::local_tls::Expected;
 use crate::{
     settings::{AdminUrl, Settings},
     token,
@@ -153,7 +152,7 @@ impl AdminServer {
             Self::LocalTls(address, file) => {
                 let stream = connect(*address).await?;
                 let connector =
-                    Expected::OneOf(tls::certificates(file).context("admin.tls")?).connector()?;
+                    Expected::OneOf(tls::certificates(file).context("admin.tls")?).connector();
                 let handshake = timeout(
                     CONNECT_TIMEOUT,
                     connector.connect(address.ip().into(), stream),

@@ -11,7 +11,10 @@ use super::{
     definition::secret_from,
     output::{Output, plain},
 };
-use crate::{server::open_store, settings::Settings};
+use crate::{
+    server::{open_group_store, open_store},
+    settings::Settings,
+};
 
 #[derive(Subcommand)]
 pub enum UserCommand {
@@ -103,14 +106,7 @@ impl UserCommand {
                             "No server is running, so this goes straight into {}.",
                             settings.data_dir()?.display()
                         ));
-                        json!(
-                            add_user_offline(
-                                &open_store(settings)?,
-                                user,
-                                settings.broker.certificates_log_in()
-                            )
-                            .await?
-                        )
+                        add_without_server(settings, user).await?
                     }
                     added => added?,
                 };
@@ -181,4 +177,19 @@ impl SessionCommand {
             }
         }
     }
+}
+
+async fn add_without_server(settings: &Settings, user: NewUser) -> Result<Value> {
+    let (store, member) = match settings.postgres()? {
+        None => (open_store(settings)?, None),
+        Some(address) => {
+            let (store, member) = open_group_store(settings, address).await?;
+            (store, Some(member))
+        }
+    };
+    let added = add_user_offline(&store, user, settings.broker.certificates_log_in()).await;
+    if let Some(member) = member {
+        member.leave().await;
+    }
+    Ok(json!(added?))
 }

@@ -26,7 +26,10 @@ use super::{
     output::Output,
     tail::Watch,
 };
-use crate::{server::Server, settings::Settings};
+use crate::{
+    server::{Base, Server},
+    settings::Settings,
+};
 
 const BATCH: &str = r#"{"accounts":[{"external_id":"jar","name":"Coin jar","transactions":[{"external_id":"t1","amount":-3.20,"date":"2026-09-21","description":"Bread"}]}]}"#;
 
@@ -39,7 +42,8 @@ struct Demo {
 
 pub async fn run(output: Output) -> Result<()> {
     let directory = tempfile::tempdir()?;
-    let server = Server::start(&Settings::throwaway(directory.path())).await?;
+    let settings = Settings::throwaway(directory.path());
+    let server = Server::start(&settings, || Base::open(&settings)).await?;
     let broker_url = format!(
         "mqtt://{}",
         server

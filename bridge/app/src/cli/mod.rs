@@ -4,6 +4,7 @@
 mod api;
 mod backup;
 mod broker;
+mod check;
 mod definition;
 mod delivery;
 mod demo;
@@ -11,7 +12,6 @@ mod emit;
 mod explain;
 mod filters;
 mod import;
-mod local_tls;
 mod man;
 mod output;
 mod publish;
@@ -143,7 +143,7 @@ pub async fn run(arguments: Arguments) -> Result<ExitCode> {
         Command::Serve => serve::serve(settings()?, output).await?,
         Command::Demo => demo::run(output).await?,
         Command::Status => return status::show(&api()?, output).await,
-        Command::Check => serve::check(&settings()?, output)?,
+        Command::Check => check::check(&settings()?, output)?,
         Command::Emit(emit) => emit.run(&settings()?, output).await?,
         Command::Publish(publish) => publish.run(&api()?, output).await?,
         Command::Tail(tail) => tail.run(&settings()?, output).await?,

@@ -1,39 +1,168 @@
-//! `mqhook serve` and `mqhook check`.
+//! `mqhook serve`.
 
-use std::io::{self, IsTerminal};
+use std::{
+    io::{self, IsTerminal},
+    os::unix::process::CommandExt,
+    process::Command,
+    time::Duration,
+};
 
 use anyhow::{Context, Result, bail};
-use mqhook_engine::BrokerChoice;
+use mqhook_failover::{Address, Member};
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::{
+    signal::unix::{Signal, SignalKind, signal},
+    time::timeout,
+};
 use tracing::Level;
 use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt};
 
-use super::output::{Output, counted, table};
+use super::{
+    check::validate,
+    output::{Output, table},
+};
 use crate::{
-    server::Server,
+    server::{Base, Server, Standby},
     settings::{Log, LogFormat, LogLevel, Settings},
     token,
 };
 
+/// At shutdown, how long PostgreSQL gets to release the lease. Otherwise the lease runs out.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    hang_up: Signal,
+}
+
+enum Request {
+    Reload,
+    Stop,
+}
+
+impl Signals {
+    fn new() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            hang_up: signal(SignalKind::hangup())?,
+        })
+    }
+
+    async fn next(&mut self) -> Request {
+        tokio::select! {
+            _ = self.hang_up.recv() => Request::Reload,
+            _ = self.terminate.recv() => Request::Stop,
+            _ = self.interrupt.recv() => Request::Stop,
+        }
+    }
+}
+
 pub async fn serve(settings: Settings, output: Output) -> Result<()> {
     start_logging(settings.log, output);
-    let mut terminate = signal(SignalKind::terminate())?;
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    let mut hang_up = signal(SignalKind::hangup())?;
-    let server = Server::start(&settings).await?;
+    let mut signals = Signals::new()?;
+    if let Some(address) = settings.postgres()? {
+        return serve_in_group(settings, address, &mut signals, output).await;
+    }
+    let server = Server::start(&settings, || Base::open(&settings)).await?;
+    run_until_stopped(&server, &settings, &mut signals, output).await?;
+    server.shut_down().await
+}
+
+async fn run_until_stopped(
+    server: &Server,
+    settings: &Settings,
+    signals: &mut Signals,
+    output: Output,
+) -> Result<()> {
     // The server goes on even if nobody reads this.
-    announce(&server, &settings, output).ok();
+    announce(server, settings, output).ok();
     loop {
         tokio::select! {
             failure = server.supervisor.failure() => bail!(failure),
-            _ = hang_up.recv() => reload(&server, &settings).await,
-            _ = terminate.recv() => break,
-            _ = interrupt.recv() => break,
+            request = signals.next() => match request {
+                Request::Reload => reload(server, settings).await,
+                Request::Stop => break,
+            },
         }
     }
     tracing::info!("shutting down");
-    server.shut_down().await
+    Ok(())
+}
+
+async fn serve_in_group(
+    mut settings: Settings,
+    address: Address,
+    signals: &mut Signals,
+    output: Output,
+) -> Result<()> {
+    // A mistake must show now, and not when this node is needed.
+    validate(&settings)?;
+    let standby = Standby::start(&settings, address)?;
+    let member = standby.member.clone();
+    let outcome = match stand_by(standby, &mut settings, signals, output).await {
+        Ok(Some(base)) => be_active(&member, base, &settings, signals, output).await,
+        not_promoted => not_promoted.map(drop),
+    };
+    timeout(LEAVE_TIMEOUT, member.leave()).await.ok();
+    outcome
+}
+
+/// Waits until this node takes over. `None` if it is asked to stop first.
+async fn stand_by(
+    mut standby: Standby,
+    settings: &mut Settings,
+    signals: &mut Signals,
+    output: Output,
+) -> Result<Option<Base>> {
+    let member = standby.member.clone();
+    let mut is_announced = false;
+    loop {
+        tokio::select! {
+            biased;
+            base = standby.promoted(settings) => return base.map(Some),
+            request = signals.next() => match request {
+                Request::Reload => reload_standby(&standby, settings),
+                Request::Stop => return Ok(None),
+            },
+            () = member.standing_by(), if !is_announced => {
+                is_announced = true;
+                announce_standby(&standby, settings, output).ok();
+            }
+        }
+    }
+}
+
+/// A node that loses its lease starts its program again in the same process. That ends every connection and every
+/// attempt at once, as a crash would, and the node comes back as a standby.
+async fn be_active(
+    member: &Member,
+    base: Base,
+    settings: &Settings,
+    signals: &mut Signals,
+    output: Output,
+) -> Result<()> {
+    tracing::info!("this node is now the active one");
+    let serving = async {
+        let server = Server::start(settings, || Ok(base)).await?;
+        run_until_stopped(&server, settings, signals, output).await?;
+        Ok::<_, anyhow::Error>(server)
+    };
+    let cause = tokio::select! {
+        biased;
+        cause = member.deposed() => cause,
+        stopped = serving => match stopped {
+            Ok(server) => return server.shut_down().await,
+            // A commit fails too once the lease has run out, maybe before the member has noticed.
+            Err(_) if member.has_lost_lease() => member.deposed().await,
+            Err(error) => return Err(error),
+        },
+    };
+    tracing::error!(cause = ?cause, "this node is no longer the active one, and starts again as a standby");
+    let mut arguments = std::env::args_os();
+    let program = arguments.next().unwrap_or_default();
+    Err(Command::new(program).args(arguments).exec()).context("cannot start again as a standby")
 }
 
 fn start_logging(log: Log, output: Output) {
@@ -60,6 +189,17 @@ fn start_logging(log: Log, output: Output) {
             .with(Targets::new().with_target("mqhook", level)),
     )
     .ok();
+}
+
+fn announce_standby(standby: &Standby, settings: &Settings, output: Output) -> Result<()> {
+    let admin = standby.admin_address();
+    let data_dir = settings.data_dir()?.display().to_string();
+    output.show(&json!({"standby": true, "admin": admin, "data_dir": data_dir}), || {
+        format!(
+            "mqhook {} is a standby. Until it takes over, it listens only on its admin port, {admin}.\nNext, in another terminal:\n  mqhook status",
+            env!("CARGO_PKG_VERSION")
+        )
+    })
 }
 
 fn announce(server: &Server, settings: &Settings, output: Output) -> Result<()> {
@@ -134,15 +274,26 @@ fn announce(server: &Server, settings: &Settings, output: Output) -> Result<()> 
     })
 }
 
+/// Reads the settings that this node will start with when it takes over.
+fn reload_standby(standby: &Standby, settings: &mut Settings) {
+    if let Err(error) = standby.renew_certificate() {
+        tracing::error!(error = ?format!("{error:#}"), "kept the old certificate");
+    }
+    let reloaded = settings.reload();
+    match reloaded.and_then(|new| validate(&new).map(|_| new)) {
+        Ok(new) => {
+            *settings = settings.with_reloadable_parts_of(new);
+            tracing::info!("reloaded the settings");
+        }
+        Err(error) => tracing::error!(error = ?format!("{error:#}"), "kept the old settings"),
+    }
+}
+
 async fn reload(server: &Server, running: &Settings) {
     server.renew_certificates();
     let declared = running.reload().and_then(|settings| {
         settings.broker.choice()?;
-        if running.needs_restart_for(&settings) {
-            tracing::warn!(
-                "only webhooks, sources, users, rules and secrets are reloaded; the other changes need a restart"
-            );
-        }
+        let settings = running.with_reloadable_parts_of(settings);
         settings.declared(&running.policy(server.addresses.admin)?)
     });
     match server
@@ -154,49 +305,4 @@ async fn reload(server: &Server, running: &Settings) {
         Ok(()) => tracing::info!("reloaded the settings"),
         Err(error) => tracing::error!(error = ?error.to_string(), "kept the old settings"),
     }
-}
-
-pub fn check(settings: &Settings, output: Output) -> Result<()> {
-    settings.data_dir()?;
-    settings.time_zone()?;
-    settings.ingest.trusted_proxies()?;
-    let of_broker = settings.broker.ports()?.into_iter().map(|port| port.tls);
-    let of_http = [
-        ("ingest.tls", &settings.ingest.tls),
-        ("admin.tls", &settings.admin.tls),
-    ];
-    let of_http = of_http.map(|(table, files)| Some((table, files.clone()?.into())));
-    for (table, tls) in of_broker.chain(of_http).flatten() {
-        tls.acceptor().context(table)?;
-    }
-    let declared = settings.declared(&settings.policy(settings.admin.listen.0)?)?;
-    let [webhooks, sources, users] = declared.counts().map(|count| count as u64);
-    declared.refuse_mistakes()?;
-    if matches!(
-        settings.broker.choice()?,
-        BrokerChoice::Embedded {
-            needs_users: true,
-            ..
-        }
-    ) && users == 0
-    {
-        output.remark(
-            "The broker listens beyond this machine, so it starts only once it has a user: `mqhook user add NAME`.",
-        );
-    }
-    let file = settings
-        .file
-        .as_ref()
-        .map(|file| file.display().to_string());
-    output.show(&json!({"ok": true, "file": file, "webhooks": webhooks, "sources": sources, "users": users}), || {
-        match &file {
-            Some(file) => format!(
-                "{file} is valid: {}, {} and {}.",
-                counted(webhooks, "webhook", "webhooks"),
-                counted(sources, "source", "sources"),
-                counted(users, "user", "users")
-            ),
-            None => "There is no settings file. The defaults and variables are valid.".into(),
-        }
-    })
 }

@@ -4,6 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use bytesize::ByteSize;
+use mqhook_failover::{GroupStatus, Node};
 use mqhook_monitoring::{BrokerStatus, Status};
 use serde::Serialize;
 use serde_json::json;
@@ -28,7 +29,8 @@ pub async fn show(api: &Api, output: Output) -> Result<ExitCode> {
 
 fn describe(status: &Status) -> String {
     let verdict = match (status.problems.len() as u64, status.ready) {
-        (0, _) => "Nothing is wrong.".into(),
+        (0, false) => "This node is a standby. Nothing is wrong.".into(),
+        (0, true) => "Nothing is wrong.".into(),
         (count, ready) => {
             format!(
                 "{}{}:",
@@ -53,6 +55,7 @@ fn describe(status: &Status) -> String {
                 counted(*clients as u64, "client", "clients")
             )
         }
+        BrokerStatus::Standby => "none while this node is a standby".into(),
         BrokerStatus::External { url, connected } => {
             format!(
                 "{url}, {}",
@@ -94,15 +97,39 @@ fn describe(status: &Status) -> String {
         ("DEAD", "dead"),
         ("LAST PUSH", "last_push_at"),
     ];
-    [
+    let mut parts = vec![
         verdict
             + &problems.collect::<String>()
             + &more(status.problems.len(), "mqhook status --json"),
         table([], facts.map(|(what, fact)| vec![what.into(), fact])),
-        part("webhook", &status.webhooks, &webhooks),
-        part("source", &status.sources, &sources),
-    ]
-    .join("\n\n")
+    ];
+    let group = status.failover.as_ref();
+    parts.extend(group.filter(|group| !group.nodes.is_empty()).map(nodes));
+    if !matches!(status.broker, BrokerStatus::Standby) {
+        parts.push(part("webhook", &status.webhooks, &webhooks));
+        parts.push(part("source", &status.sources, &sources));
+    }
+    parts.join("\n\n")
+}
+
+fn nodes(group: &GroupStatus) -> String {
+    let row = |node: &Node| {
+        let remark = if node.is_this_node {
+            " (this node)"
+        } else {
+            ""
+        };
+        vec![
+            format!("{}{remark}", plain(&node.name)),
+            node.role.name().into(),
+            plain(&node.version),
+            node.behind.to_string(),
+        ]
+    };
+    table(
+        ["NODE", "ROLE", "VERSION", "COMMITS BEHIND"],
+        group.nodes.iter().map(row),
+    )
 }
 
 /// Those in trouble come first.

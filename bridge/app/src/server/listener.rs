@@ -20,7 +20,7 @@ use tokio_rustls::server::TlsStream;
 use tokio_util::{either::Either, task::TaskTracker};
 
 use super::tls::ServerTls;
-use crate::settings::Address;
+use crate::settings::{Address, Certificate};
 
 /// After a failure to accept, which is usually a lack of file descriptors.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -28,8 +28,9 @@ const BACKLOG: u32 = 4096;
 
 pub type Stream = Either<TcpStream, Box<TlsStream<TcpStream>>>;
 
+#[derive(Clone)]
 pub struct Listener {
-    socket: TcpListener,
+    socket: Arc<TcpListener>,
     /// The setting that names the address.
     key: &'static str,
     pub address: SocketAddr,
@@ -139,10 +140,21 @@ impl Listener {
         })?;
         Ok(Self {
             address: socket.local_addr()?,
-            socket,
+            socket: socket.into(),
             key,
             tls,
         })
+    }
+
+    /// For the ingest or admin port, whose `table` in the settings may have a certificate.
+    pub fn bind_http(
+        table: &str,
+        key: &'static str,
+        address: Address,
+        tls: &Option<Certificate>,
+    ) -> Result<Self> {
+        let tls = tls.clone().map(|files| ServerTls::new(table, files.into()));
+        Self::bind(key, address, tls.transpose()?)
     }
 
     /// Gives each connection a task in `tasks`. It runs until it is dropped.

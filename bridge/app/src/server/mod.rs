@@ -1,11 +1,13 @@
 //! The order in which the server starts and ends.
 
+mod base;
 mod listener;
+mod standby;
 mod tls;
 
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use ipnet::IpNet;
 use mqhook_broker::Origin;
 use mqhook_core::secret::Secret;
@@ -13,23 +15,22 @@ use mqhook_engine::{Config, Engine, Supervisor};
 use mqhook_home_assistant::{Device, Feed};
 use mqhook_http::{AdminPort, IngestAddress, IngestPort, IngestTimeouts};
 use mqhook_monitoring::Monitor;
-use mqhook_store::Store;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 use tokio::time::timeout;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::{
+    base::serve_admin,
     listener::{Capacity, Client, Listener},
     tls::ServerTls,
 };
-use crate::{
-    settings::{Address, BrokerPort, Certificate, Settings, Transport},
-    token,
+pub use self::{
+    base::{Base, open_store},
+    standby::{Standby, open_group_store},
 };
+use crate::settings::{BrokerPort, Settings, Transport};
 
-const ADMIN_CONNECTIONS: usize = 512;
-const ADMIN_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// At shutdown, how long requests under way get to finish, and how long the broker and the store get to close.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(15);
@@ -59,17 +60,6 @@ pub struct Server {
     certificates: Vec<Arc<ServerTls>>,
 }
 
-/// For the ingest or admin port, whose `table` in the settings may have a certificate.
-fn bind_http(
-    table: &str,
-    key: &'static str,
-    address: Address,
-    tls: &Option<Certificate>,
-) -> Result<Listener> {
-    let tls = tls.clone().map(|files| ServerTls::new(table, files.into()));
-    Listener::bind(key, address, tls.transpose()?)
-}
-
 fn bind_broker(port: BrokerPort) -> Result<(BrokerPort, Listener)> {
     let tls = port
         .tls
@@ -79,31 +69,9 @@ fn bind_broker(port: BrokerPort) -> Result<(BrokerPort, Listener)> {
     Ok((port, listener))
 }
 
-pub fn open_store(settings: &Settings) -> Result<Store> {
-    let (data_dir, (quota, retention)) = (settings.data_dir()?, settings.store_limits());
-    Store::open(&data_dir, quota, retention).map_err(|error| match error {
-        mqhook_store::Error::Locked(_) => error.into(),
-        mqhook_store::Error::Io(_) if data_dir.is_file() => {
-            anyhow!(
-                "the data directory {} is a file; check data_dir",
-                data_dir.display()
-            )
-        }
-        mqhook_store::Error::Io(_) => {
-            anyhow!(
-                "cannot use the data directory {} ({error}); check data_dir and its owner",
-                data_dir.display()
-            )
-        }
-        _ => anyhow!(
-            "cannot open the data directory {}: {error}",
-            data_dir.display()
-        ),
-    })
-}
-
 impl Server {
-    pub async fn start(settings: &Settings) -> Result<Self> {
+    /// `base` is called once the settings are known to be valid.
+    pub async fn start(settings: &Settings, base: impl FnOnce() -> Result<Base>) -> Result<Self> {
         // The usual soft limit of 1,024 files is below our own limits on connections.
         let files = getrlimit(Resource::Nofile);
         setrlimit(
@@ -121,21 +89,19 @@ impl Server {
         );
         let proxies = settings.ingest.trusted_proxies()?;
         mqhook_engine::set_time_zone(settings.time_zone()?);
-        let store = open_store(settings)?;
-        let token = token::read_or_generate(settings)?;
+        let Base {
+            store,
+            token,
+            admin,
+            member,
+        } = base()?;
         let broker_ports = settings.broker.ports()?.into_iter().map(bind_broker);
         let broker_ports = broker_ports.collect::<Result<Vec<_>>>()?;
-        let ingest = bind_http(
+        let ingest = Listener::bind_http(
             "ingest.tls",
             "ingest.listen",
             settings.ingest.listen,
             &settings.ingest.tls,
-        )?;
-        let admin = bind_http(
-            "admin.tls",
-            "admin.listen",
-            settings.admin.listen,
-            &settings.admin.tls,
         )?;
         let listeners = broker_ports
             .iter()
@@ -176,7 +142,7 @@ impl Server {
         };
         let engine = Engine::start(store, config, &supervisor).await?;
         Device::start(engine.clone(), for_device, &supervisor).await?;
-        let monitor = Monitor::start(engine.clone());
+        let monitor = Monitor::start(engine.clone(), member);
         let server = Self {
             engine,
             monitor,
@@ -300,26 +266,14 @@ impl Server {
             socket: self.addresses.ingest,
             uses_tls: self.addresses.ingest_uses_tls,
         };
-        let port = Arc::new(AdminPort::new(
+        let port = AdminPort::new(
             self.engine.clone(),
             self.monitor.clone(),
             settings.admin.mcp,
             ingest,
-        ));
-        let serve = move |client: Client| {
-            let port = port.clone();
-            async move { port.serve(client.stream, &CancellationToken::new()).await }
-        };
-        self.keep_accepting(
-            CancellationToken::new(),
-            listener.run(
-                Capacity::new(ADMIN_CONNECTIONS),
-                ADMIN_HANDSHAKE_TIMEOUT,
-                TaskTracker::new(),
-                self.engine.incidents.clone(),
-                serve,
-            ),
         );
+        let serving = serve_admin(listener, port, self.engine.incidents.clone());
+        self.keep_accepting(CancellationToken::new(), serving);
     }
 
     /// Turns unready, stops taking input, answers what was taken, lets attempts finish, publishes `offline`, and

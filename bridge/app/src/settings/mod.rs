@@ -99,6 +99,8 @@ impl Default for Outbound {
 struct Storage {
     max_size: ByteSize,
     min_free: ByteSize,
+    /// Its URL may hold a password.
+    postgres: Option<Secret>,
 }
 
 impl Default for Storage {
@@ -106,6 +108,7 @@ impl Default for Storage {
         Self {
             max_size: ByteSize::gib(4),
             min_free: ByteSize::mib(128),
+            postgres: None,
         }
     }
 }
@@ -288,6 +291,15 @@ impl Settings {
         )
     }
 
+    /// The database of the failover group, if this node is in one. A blank URL counts as none.
+    pub fn postgres(&self) -> Result<Option<mqhook_failover::Address>> {
+        let url = self.storage.postgres.as_ref().and_then(Secret::trimmed);
+        let address = url.map(|url| mqhook_failover::Address::parse(url.expose()));
+        address
+            .transpose()
+            .map_err(|cause| anyhow!("storage.postgres: {cause}"))
+    }
+
     pub fn policy(&self, admin: SocketAddr) -> Result<AddressPolicy> {
         let mut policy = AddressPolicy::new(admin);
         for item in items(&self.outbound.allow) {
@@ -323,19 +335,24 @@ impl Settings {
         )?)
     }
 
-    /// Whether the two differ in something that only a restart applies.
-    pub fn needs_restart_for(&self, other: &Self) -> bool {
-        *self
-            != Self {
-                file: self.file.clone(),
-                other_variables: self.other_variables.clone(),
-                secrets: self.secrets.clone(),
-                acl: self.acl.clone(),
-                webhook: self.webhook.clone(),
-                source: self.source.clone(),
-                user: self.user.clone(),
-                ..other.clone()
-            }
+    /// Takes from `new` what a reload applies, and warns if that is not all that has changed.
+    pub fn with_reloadable_parts_of(&self, new: Self) -> Self {
+        let reloaded = Self {
+            file: new.file.clone(),
+            other_variables: new.other_variables.clone(),
+            secrets: new.secrets.clone(),
+            acl: new.acl.clone(),
+            webhook: new.webhook.clone(),
+            source: new.source.clone(),
+            user: new.user.clone(),
+            ..self.clone()
+        };
+        if reloaded != new {
+            tracing::warn!(
+                "only webhooks, sources, users, rules and secrets are reloaded; the other changes need a restart"
+            );
+        }
+        reloaded
     }
 }
 

@@ -9,10 +9,11 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use rustls::ClientConfig;
+use rustls::{ClientConfig, ConfigBuilder, client::WantsClientCert};
 use tokio_rustls::TlsConnector;
 
 use super::{
+    expected::Expected,
     files::{FileError, Identity, in_file},
     trust::{reload_system_roots, trusting},
 };
@@ -26,7 +27,18 @@ pub fn client_config(
     ca_file: Option<&Path>,
     identity: Option<Identity>,
 ) -> Result<ClientConfig, FileError> {
-    let builder = trusting(ca_file)?;
+    with_identity(trusting(ca_file)?, identity)
+}
+
+/// Encrypts, but takes any certificate, so it protects only against someone who listens.
+pub fn unverified_client_config(identity: Option<Identity>) -> Result<ClientConfig, FileError> {
+    with_identity(Expected::Any.builder(), identity)
+}
+
+fn with_identity(
+    builder: ConfigBuilder<ClientConfig, WantsClientCert>,
+    identity: Option<Identity>,
+) -> Result<ClientConfig, FileError> {
     let Some(identity) = identity else {
         return Ok(builder.with_no_client_auth());
     };

@@ -40,7 +40,7 @@ pub use self::{
     schema::{CHOICES, Choices},
     send_now::Hurried,
     sources::{Credential, SourceHealth, SourceSecret, SourceState, SourceView, Sources},
-    tokens::{Caller, CreatedToken, NewToken, Role, TokenView, Tokens},
+    tokens::{Caller, CreatedToken, NewToken, Role, TokenView, Tokens, authenticate_at_standby},
     user_fields::{NewUser, UserName},
     users::{CLI_USER, SessionView, UserView, Users, add_user_offline},
     webhook_test::{TestMessage, TestResult},

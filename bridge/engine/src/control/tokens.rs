@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use mqhook_core::{name::Name, secret::Secret, time::UnixMillis};
 use mqhook_sink::Verb;
-use mqhook_store::{Document, Store};
+use mqhook_store::{Document, Documents, Store};
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -54,6 +54,15 @@ pub struct Caller {
 }
 
 impl Caller {
+    fn find(hash: Hash, main: Hash, named: impl FnOnce() -> Option<TokenView>) -> Option<Self> {
+        let (name, role) = if hash == main {
+            (None, Role::Admin)
+        } else {
+            named().map(|token| (Some(token.name), token.role))?
+        };
+        Some(Self { name, role, hash })
+    }
+
     pub fn require(&self, needed: Role) -> Result<()> {
         if self.role.allows(needed) {
             return Ok(());
@@ -105,6 +114,16 @@ impl Document for StoredToken {
     const KIND: &str = "token";
 }
 
+/// Authenticates at a standby, which has only its copy of the store. `main` is the token of the settings or the data
+/// directory.
+pub fn authenticate_at_standby(copy: &Documents, main: &Secret, token: &str) -> Option<Caller> {
+    let hash = hash(token);
+    Caller::find(hash, self::hash(main.expose()), || {
+        let mut stored = copy.read::<StoredToken>().ok()?.into_iter();
+        Some(stored.find(|token| token.hash == hash)?.view)
+    })
+}
+
 pub struct Tokens {
     store: Store,
     audit: Audit,
@@ -135,19 +154,7 @@ impl Tokens {
     }
 
     fn caller(&self, hash: Hash) -> Option<Caller> {
-        if hash == self.main {
-            return Some(Caller {
-                name: None,
-                role: Role::Admin,
-                hash,
-            });
-        }
-        let TokenView { name, role, .. } = self.by_hash.read().get(&hash)?.clone();
-        Some(Caller {
-            name: Some(name),
-            role,
-            hash,
-        })
+        Caller::find(hash, self.main, || self.by_hash.read().get(&hash).cloned())
     }
 
     pub fn list(&self) -> Page<TokenView> {

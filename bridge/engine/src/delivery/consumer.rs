@@ -118,7 +118,8 @@ impl<S: Sender> Task<S> {
         loop {
             let now = now();
             let mut next_poll = None;
-            while !self.is_stopping && self.holds == 0 {
+            let is_fenced = self.context.store.is_fenced();
+            while !self.is_stopping && self.holds == 0 && !is_fenced {
                 match self.next(attempts.len(), now)? {
                     Next::Send(dispatch) => attempts.push(self.sender.send(dispatch)),
                     Next::Wait(until) => {

@@ -9,7 +9,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use http::{
-    HeaderValue, StatusCode,
+    HeaderMap, HeaderValue, StatusCode,
     header::{AUTHORIZATION, CACHE_CONTROL, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS},
 };
 use mqhook_engine::{
@@ -41,18 +41,24 @@ impl Access {
     }
 }
 
+pub fn bearer_token(headers: &HeaderMap) -> Option<&str> {
+    let value = str::from_utf8(headers.get(AUTHORIZATION)?.as_bytes()).ok()?;
+    let (kind, token) = value.split_once(' ')?;
+    kind.eq_ignore_ascii_case("bearer").then(|| token.trim())
+}
+
+pub fn unauthorized() -> Response {
+    let error =
+        "send `Authorization: Bearer <token>`, with the token in admin.token in the data directory";
+    let error = ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", error);
+    ([(WWW_AUTHENTICATE, "Bearer")], error).into_response()
+}
+
 /// Lets through a request with any valid token, and gives it a [`Caller`].
 pub async fn authenticate(State(engine): Shared, mut request: Request, next: Next) -> Response {
-    let caller = request
-        .headers()
-        .get(AUTHORIZATION)
-        .and_then(|value| str::from_utf8(value.as_bytes()).ok()?.split_once(' '))
-        .filter(|(kind, _)| kind.eq_ignore_ascii_case("bearer"))
-        .and_then(|(_, token)| engine.tokens.authenticate(token.trim()));
-    let Some(caller) = caller else {
-        let error = "send `Authorization: Bearer <token>`, with the token in admin.token in the data directory";
-        let error = ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", error);
-        return ([(WWW_AUTHENTICATE, "Bearer")], error).into_response();
+    let token = bearer_token(request.headers());
+    let Some(caller) = token.and_then(|token| engine.tokens.authenticate(token)) else {
+        return unauthorized();
     };
     request.extensions_mut().insert((caller, engine));
     // An operation runs to its end even if its client goes away.

@@ -5,6 +5,7 @@ mod error;
 mod extract;
 mod openapi;
 mod routes;
+mod standby;
 
 use std::{sync::Arc, time::Duration};
 
@@ -17,7 +18,7 @@ use axum::{
 use http::StatusCode;
 use hyper_util::service::TowerToHyperService;
 use mqhook_engine::Engine;
-use mqhook_monitoring::Monitor;
+use mqhook_monitoring::{Monitor, StandbyMonitor};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::sync::CancellationToken;
 
@@ -72,6 +73,10 @@ impl AdminPort {
                 .merge(crate::web::router(engine, monitor, ingest))
                 .layer(middleware::from_fn(crate::web::unknown_page)),
         )
+    }
+
+    pub fn of_standby(monitor: StandbyMonitor) -> Self {
+        Self(standby::router(monitor))
     }
 
     pub async fn serve(

@@ -14,6 +14,7 @@ use super::line::Line;
 use crate::{
     codec::decode,
     disk::Image,
+    document::{Document, StoredDocument},
     error::Result,
     failures::{Failure, latest, unknown_dead_letter},
     keys::{Key, QueueId, Table},
@@ -24,7 +25,7 @@ use crate::{
     page::{BUCKET, Receipt, Record, Stored, records},
     seen::Siblings,
     state::{QueueState, State},
-    txn::StoredDocument,
+    upstream::Position,
 };
 
 /// Takes the lines, and adds up the losses that are found on the way.
@@ -50,6 +51,10 @@ impl<'a> Output<'a> {
     }
 
     pub fn document(&mut self, StoredDocument { kind, name, json }: StoredDocument) -> Result<()> {
+        // A store that is built from lines has its values under other keys, so it is no copy of its group's.
+        if kind == Position::KIND {
+            return Ok(());
+        }
         self.owners.add(&kind, &name, &json);
         self.line(Line::Document {
             kind,

@@ -13,6 +13,7 @@ use super::line::Line;
 use crate::{
     content::Content,
     disk::{Committer, Room, Sizes},
+    document::StoredDocument,
     error::Result,
     keys::{QueueId, Table},
     ledger::{Ledger, Purpose},
@@ -21,7 +22,7 @@ use crate::{
     page::{Body, LARGEST_INLINE, Receipt, Stored},
     space::require_room,
     state::State,
-    txn::{FRESH_BYTES, StoredDocument, Txn},
+    txn::{FRESH_BYTES, Txn},
 };
 
 /// The quota that the store will have is not known, so the files are small enough for any.

@@ -19,9 +19,9 @@ pub(crate) use self::{
 };
 use crate::{
     directory::{DataDirectory, Original},
-    disk::Image,
     error::{Error, Result},
     inbox::{Inbox, Mode},
+    parts::Parts,
     state::State,
 };
 
@@ -30,7 +30,7 @@ pub struct Snapshot(pub(crate) Arc<Inbox>);
 impl Snapshot {
     /// Writes the store as it is when this is called. Commits go on meanwhile. It blocks its thread.
     pub fn write_backup(&self, mut out: impl Write) -> Result<()> {
-        let image = self.image()?;
+        let image = self.parts()?.image;
         let state = State::read(image.whole_values(State::keys()))?;
         let mut lines = 0;
         let mut write = |line: Line| {
@@ -53,14 +53,17 @@ impl Snapshot {
         Ok(out.flush()?)
     }
 
-    fn image(&self) -> Result<Image> {
+    /// The store as it is when this is called, for a replica. It blocks its thread.
+    pub fn parts(&self) -> Result<Parts> {
         loop {
             let frozen = self.0.post(Mode::Durable, |txn| {
                 txn.state.save(txn.committer)?;
                 txn.committer.freeze()
             });
-            if let Some(image) = frozen.wait()?.into_image()? {
-                return Ok(image);
+            let frozen = frozen.wait()?;
+            let position = frozen.position;
+            if let Some(image) = frozen.into_image()? {
+                return Ok(Parts { image, position });
             }
         }
     }

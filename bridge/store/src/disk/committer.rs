@@ -23,8 +23,10 @@ use super::{
     values::{Op, Round, Value, Values, apply, ops},
 };
 use crate::{
+    document::StoredDocument,
     error::{Error, Full, Result},
     keys::Key,
+    upstream::{Lease, POSITION_KEY, Position, Upstream},
 };
 
 /// A round also ends at this many keys, since a scan has to step over the removed ones.
@@ -61,6 +63,11 @@ pub struct Committer {
     /// About how many bytes the round has made unnecessary. Filing it gives them back.
     pub freed: u64,
     journal: Journal,
+    /// Of the last commit, if the store belongs to a failover group.
+    position: Option<Position>,
+    /// Both are set on the active node of such a group.
+    pub lease: Option<Arc<Lease>>,
+    upstream: Option<Box<dyn Upstream>>,
     filing: Option<JoinHandle<Result<Footprint>>>,
     /// The writes that are not yet in the journal.
     unsynced: Vec<u8>,
@@ -124,6 +131,9 @@ impl Committer {
         journal.prepare()?;
         let round = disk.rounds.read()[0].clone();
         Ok(Self {
+            position: disk.documents()?.pop(),
+            lease: None,
+            upstream: None,
             disk,
             filer: Arc::new(filer.into()),
             sizes,
@@ -151,8 +161,14 @@ impl Committer {
 
     /// Adds to a value that this round began, or begins one.
     pub fn append(&mut self, key: &Key, bytes: &[u8]) {
-        Op::Append.encode(key, bytes, &mut self.unsynced);
-        apply(&mut self.round.write(), Op::Append, key, bytes);
+        let mut round = self.round.write();
+        // A replica's rounds end at other points, so the record must say where a value begins.
+        let op = match round.get(key) {
+            None | Some(Value::Removed) => Op::Put,
+            Some(_) => Op::Append,
+        };
+        op.encode(key, bytes, &mut self.unsynced);
+        apply(&mut round, Op::Append, key, bytes);
     }
 
     /// `size` is about how many bytes that frees.
@@ -160,6 +176,29 @@ impl Committer {
         Op::Remove.encode(&key, &[], &mut self.unsynced);
         self.round.write().insert(key, Value::Removed);
         self.freed += size;
+    }
+
+    pub fn is_in_group(&self) -> bool {
+        self.position.is_some()
+    }
+
+    pub fn position(&self) -> Position {
+        self.position.unwrap_or(Position {
+            group: self.journal.tag().cast_signed(),
+            term: 0,
+            serial: self.journal.serial().cast_signed(),
+        })
+    }
+
+    pub fn set_position(&mut self, position: Position) -> Result<()> {
+        self.position = Some(position);
+        self.encode(POSITION_KEY.clone(), &StoredDocument::new("", &position)?)
+    }
+
+    /// From now on a commit waits for `upstream`, and not for the local disk.
+    pub fn send_upstream(&mut self, lease: Arc<Lease>, upstream: Box<dyn Upstream>) {
+        self.lease = Some(lease);
+        self.upstream = Some(upstream);
     }
 
     /// Whether this round has written or removed `key`.
@@ -201,18 +240,37 @@ impl Committer {
         Ok(Frozen {
             unfiled,
             serial: self.journal.serial(),
+            position: self.position(),
             filer: self.filer.clone(),
         })
     }
 
     /// Makes the writes so far one commit, and returns once it would survive a power cut.
     pub fn sync(&mut self) -> Result<()> {
-        if !self.unsynced.is_empty() {
-            self.journal.append(&self.unsynced)?;
-            self.round_synced += self.unsynced_bytes();
-            self.unsynced.clear();
-            self.unsynced.shrink_to(self.sizes.round as usize);
+        if self.lease.as_ref().is_some_and(|lease| !lease.is_held()) {
+            return Err(Error::LeaseEnded);
         }
+        if self.unsynced.is_empty() {
+            return Ok(());
+        }
+        let mut position = self.position();
+        if let Some(lease) = &self.lease {
+            position.term = lease.term;
+            position.serial += 1;
+            self.set_position(position)?;
+        }
+        let frame = self.journal.encode(&self.unsynced)?;
+        if let Some(upstream) = &mut self.upstream {
+            // In this order the local store never has a commit that the upstream has not confirmed.
+            upstream.commit(position.serial, &frame.to_vec())?;
+            self.journal.write(&frame)?;
+        } else {
+            self.journal.write(&frame)?;
+            self.journal.sync()?;
+        }
+        self.round_synced += self.unsynced_bytes();
+        self.unsynced.clear();
+        self.unsynced.shrink_to(self.sizes.round as usize);
         Ok(())
     }
 
@@ -229,6 +287,10 @@ impl Committer {
     /// Syncs, and has the round filed. It waits for the round before, so that memory holds two at most.
     pub fn end_round(&mut self, room: Room) -> Result<()> {
         self.sync()?;
+        if self.upstream.is_some() {
+            // A filing that a power cut interrupts is completed from the local journal.
+            self.journal.sync()?;
+        }
         let rate = self.round_synced as f64 / self.round_began.elapsed().as_secs_f64();
         let effort = if rate < QUIET_RATE {
             Effort::Thorough
@@ -239,14 +301,14 @@ impl Committer {
         let full = std::mem::take(&mut self.round);
         *self.disk.rounds.write() = [self.round.clone(), full.clone()];
         self.journal.switch();
-        self.round_id = self.journal.serial();
+        self.round_id = self.position().serial.cast_unsigned();
         self.round_began = Instant::now();
         self.round_synced = 0;
         self.freed = 0;
 
         let disk = self.disk.clone();
         let filer = self.filer.clone();
-        let serial = self.round_id;
+        let serial = self.journal.serial();
         let filing = thread::Builder::new()
             .name("filing".into())
             .spawn(move || {

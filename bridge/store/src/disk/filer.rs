@@ -28,6 +28,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     keys::{Key, QueueId, Table},
+    upstream::POSITION_KEY,
 };
 
 /// Values are packed together until a block has this many bytes. It is what one wrong bit can cost.
@@ -182,8 +183,7 @@ impl Filer {
             .sum::<usize>();
         let has_document = values
             .range(Table::Documents.key().and_below())
-            .next()
-            .is_some();
+            .any(|(key, _)| *key != *POSITION_KEY);
         let is_cheap = self.spare_size <= SMALL_SPARE.max(self.filed_since_spare / 8);
         if is_cheap && (has_document || Instant::now() >= self.spare_due) {
             self.write_spare();

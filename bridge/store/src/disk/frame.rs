@@ -81,10 +81,14 @@ impl<'a> Encoded<'a> {
         (HEADER + self.content.len()) as u64
     }
 
+    pub fn to_vec(&self) -> Vec<u8> {
+        [&self.header[..], &self.content].concat()
+    }
+
     pub fn write_at(&self, file: &File, offset: u64) -> io::Result<()> {
         // One call is cheaper than two, unless joining the parts copies a lot.
         if self.content.len() < 16 << 10 {
-            return file.write_all_at(&[&self.header[..], &self.content].concat(), offset);
+            return file.write_all_at(&self.to_vec(), offset);
         }
         file.write_all_at(&self.header, offset)?;
         file.write_all_at(&self.content, offset + HEADER as u64)

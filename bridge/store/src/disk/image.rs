@@ -23,6 +23,7 @@ use super::{
 use crate::{
     error::{Error, Result},
     keys::Key,
+    upstream::Position,
 };
 
 /// The index has one key for about this many bytes.
@@ -35,6 +36,7 @@ pub struct Frozen {
     pub(super) unfiled: Values,
     /// Of the last commit in it.
     pub serial: u64,
+    pub position: Position,
     pub(super) filer: Arc<Mutex<Filer>>,
 }
 

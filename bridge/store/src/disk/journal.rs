@@ -133,14 +133,26 @@ impl Journal {
         self.lengths.iter().sum()
     }
 
-    /// Returns once `content` would survive a power cut.
-    pub fn append(&mut self, content: &[u8]) -> io::Result<()> {
-        let frame = Encoded::new(self.tag, self.serial + 1, content, Effort::Fast)?;
+    pub fn tag(&self) -> u64 {
+        self.tag
+    }
+
+    /// Makes the frame of the next commit.
+    pub fn encode<'a>(&self, content: &'a [u8]) -> io::Result<Encoded<'a>> {
+        Encoded::new(self.tag, self.serial + 1, content, Effort::Fast)
+    }
+
+    /// The commit would survive a power cut only after [`Self::sync`].
+    pub fn write(&mut self, frame: &Encoded) -> io::Result<()> {
         frame.write_at(&self.files[0], self.end)?;
-        self.files[0].sync_data()?;
         self.serial += 1;
         self.end += frame.size();
         self.lengths[0] = self.lengths[0].max(self.end);
+        Ok(())
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        self.files[0].sync_data()?;
         self.note_last_commit()
     }
 
@@ -180,7 +192,8 @@ mod tests {
         let mut journal = Journal::open(directory, TAG, 0, 4096).unwrap();
         journal.prepare().unwrap();
         for content in [b"one", b"two", b"end"] {
-            journal.append(content).unwrap();
+            journal.write(&journal.encode(content).unwrap()).unwrap();
+            journal.sync().unwrap();
         }
         journal.end as usize / 3
     }

@@ -23,11 +23,11 @@ pub use self::{
     committer::{Committer, Sizes},
     filer::{Footprint, Room},
     files::{Files, MESSAGES, Place, Pointer},
-    frame::{Frame, compressed_size, frames},
+    frame::{Effort, Encoded, Frame, compressed_size, frames},
     guard::{STEP_TIMEOUT, open_sled, sled_call, watched},
     image::Image,
     journal::{JOURNALS, Journal, LAST_COMMIT, read_if_there},
     read::Disk,
     tree::{Slot, Summary, Tree},
-    values::{Values, apply, ops, take_bytes},
+    values::{Op, Values, apply, ops, take_bytes},
 };

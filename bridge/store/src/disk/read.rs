@@ -12,7 +12,12 @@ use super::{
     tree::{Slot, Tree},
     values::Round,
 };
-use crate::{codec::decode, error::Result, keys::Key};
+use crate::{
+    codec::decode,
+    document::{Document, StoredDocument},
+    error::Result,
+    keys::{Key, document_key},
+};
 
 /// It shows each write at once, before it is durable.
 pub struct Disk {
@@ -61,6 +66,12 @@ impl Disk {
 
     pub fn decode<T: DeserializeOwned>(&self, key: &Key) -> Result<Option<T>> {
         self.get(key)?.map(|bytes| decode(&bytes)).transpose()
+    }
+
+    pub fn documents<D: Document>(&self) -> Result<Vec<D>> {
+        self.values(document_key(D::KIND).and_below())
+            .map(|value| StoredDocument::read(&value?.1))
+            .collect()
     }
 
     pub fn keys(&self, range: Range<Key>) -> impl Iterator<Item = Result<Key>> + use<> {

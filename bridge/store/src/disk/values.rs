@@ -38,7 +38,7 @@ impl Value {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
     Put,
-    /// Adds to a value that its own round began, or begins one.
+    /// Adds to a value, or begins one.
     Append,
     Remove,
 }

@@ -104,11 +104,11 @@ async fn the_acl_for_mosquitto_lets_mqhook_publish_all_it_needs_and_nobody_else_
     assert!(!may_publish(&mosquitto.url(), "notify/done", &[]).await);
 }
 
-async fn compose_config(options: &[&str]) -> Value {
+async fn compose_config(options: &[&str], variable: (&str, &str)) -> Value {
     let mut command = Command::new(packages().join("compose/bin/docker-compose"));
     command
         .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .env("BROKER_URL", "mqtt://mosquitto");
+        .envs([variable]);
     serde_json::from_str(
         &output_of(command.args(options).args(["config", "--format", "json"])).await,
     )
@@ -118,7 +118,12 @@ async fn compose_config(options: &[&str]) -> Value {
 #[tokio::test]
 #[ignore = "needs outside programs; .ci/run runs it"]
 async fn compose_accepts_the_file_and_adds_mosquitto_only_with_its_profile() {
-    let services = &compose_config(&[]).await["services"];
+    let broker = ("BROKER_URL", "mqtt://mosquitto");
+    let services = &compose_config(&[], broker).await["services"];
+    assert_eq!(
+        services["mqhook"]["environment"]["MQHOOK_STORAGE__POSTGRES"],
+        ""
+    );
     assert!(services["mosquitto"].is_null());
     assert_eq!(
         services["mqhook"]["healthcheck"]["test"],
@@ -126,7 +131,7 @@ async fn compose_accepts_the_file_and_adds_mosquitto_only_with_its_profile() {
     );
     assert_eq!(services["mqhook"]["volumes"][0]["target"], "/data");
 
-    let services = &compose_config(&["--profile", "mosquitto"]).await["services"];
+    let services = &compose_config(&["--profile", "mosquitto"], broker).await["services"];
     assert_eq!(
         services["mqhook"]["environment"]["MQHOOK_BROKER__URL"],
         "mqtt://mosquitto"
@@ -139,4 +144,23 @@ async fn compose_accepts_the_file_and_adds_mosquitto_only_with_its_profile() {
             .join("mosquitto.conf")
             .is_file()
     );
+}
+
+#[tokio::test]
+#[ignore = "needs outside programs; .ci/run runs it"]
+async fn the_failover_profile_has_two_nodes_with_one_database_and_a_disk_each() {
+    let config = compose_config(&["--profile", "failover"], ("FAILOVER_PASSWORD", "pw")).await;
+    let services = &config["services"];
+    assert_eq!(
+        services["postgres"]["environment"]["POSTGRES_PASSWORD"],
+        "pw"
+    );
+    let [first, second] = [&services["mqhook"], &services["mqhook-2"]];
+    assert_eq!(first["environment"], second["environment"]);
+    assert_ne!(first["volumes"], second["volumes"]);
+    let url = first["environment"]["MQHOOK_STORAGE__POSTGRES"]
+        .as_str()
+        .unwrap();
+    assert!(url.starts_with("postgres://mqhook:pw@postgres/"), "{url}");
+    assert!(mqhook_failover::Address::parse(url).is_ok());
 }

@@ -2,11 +2,12 @@
 
 use anyhow::{Context, Result, ensure};
 use http::Request;
+use mqhook_client::tls::Expected;
 use serde_json::json;
 use tokio::net::TcpStream;
 
 use crate::{
-    cli::{api::exchange_over, local_tls::Expected, output::Output},
+    cli::{api::exchange_over, output::Output},
     settings::Settings,
 };
 
@@ -19,7 +20,7 @@ pub async fn ask(settings: &Settings, output: Output) -> Result<()> {
     let request = Request::get("/readyz");
     let response = if settings.ingest.tls.is_some() {
         let handshake = Expected::Any
-            .connector()?
+            .connector()
             .connect(address.ip().into(), stream);
         let stream = handshake.await.with_context(unreachable)?;
         exchange_over(stream, address, request, Vec::new()).await?

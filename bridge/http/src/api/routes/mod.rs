@@ -7,7 +7,7 @@ mod backup;
 mod broker;
 mod deliveries;
 mod messages;
-mod monitoring;
+pub mod monitoring;
 mod sources;
 mod tokens;
 mod webhooks;

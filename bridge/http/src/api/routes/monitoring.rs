@@ -21,6 +21,18 @@ pub struct Readiness {
     problems: Vec<String>,
 }
 
+impl Readiness {
+    pub fn answer(problems: Vec<String>) -> (StatusCode, Json<Self>) {
+        let ready = problems.is_empty();
+        let status = if ready {
+            StatusCode::OK
+        } else {
+            StatusCode::SERVICE_UNAVAILABLE
+        };
+        (status, Json(Self { ready, problems }))
+    }
+}
+
 /// Say whether anything is wrong
 #[utoipa::path(
     get, path = "/api/v1/status", tag = "Server",
@@ -65,14 +77,5 @@ pub async fn liveness() -> Json<Liveness> {
 pub async fn readiness(
     Extension(monitor): Extension<Arc<Monitor>>,
 ) -> (StatusCode, Json<Readiness>) {
-    let problems = monitor.unready();
-    let ready = problems.is_empty();
-    (
-        if ready {
-            StatusCode::OK
-        } else {
-            StatusCode::SERVICE_UNAVAILABLE
-        },
-        Json(Readiness { ready, problems }),
-    )
+    Readiness::answer(monitor.unready())
 }

@@ -1,35 +1,39 @@
-//! TLS to a port of the server on this machine. Its certificate is for a public name, and not for the local address.
+//! TLS to a server whose name cannot be checked, such as a local port whose certificate is for a public name.
 
 use std::sync::Arc;
 
-use anyhow::Result;
-use mqhook_client::tls::provider;
-use tokio_rustls::{
-    TlsConnector,
-    rustls::{
-        CertificateError, ClientConfig, DigitallySignedStruct, Error, SignatureScheme,
-        client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        crypto::{verify_tls12_signature, verify_tls13_signature},
-        pki_types::{CertificateDer, ServerName, UnixTime},
+use rustls::{
+    CertificateError, ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, SignatureScheme,
+    client::{
+        WantsClientCert,
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
     },
+    crypto::{verify_tls12_signature, verify_tls13_signature},
+    pki_types::{CertificateDer, ServerName, UnixTime},
 };
+use tokio_rustls::TlsConnector;
 
-/// Which certificate the port must have. Its names, dates and issuer are not looked at.
+use super::files::provider;
+
+/// Which certificate the server must have. Its names, dates and issuer are not looked at.
 #[derive(Debug)]
 pub enum Expected {
-    /// Only for a request that holds nothing secret.
+    /// This protects only against someone who listens.
     Any,
     OneOf(Vec<CertificateDer<'static>>),
 }
 
 impl Expected {
-    pub fn connector(self) -> Result<TlsConnector> {
-        let config = ClientConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()?
+    pub(super) fn builder(self) -> ConfigBuilder<ClientConfig, WantsClientCert> {
+        ClientConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .expect("ring supports the default protocol versions")
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(self))
-            .with_no_client_auth();
-        Ok(Arc::new(config).into())
+    }
+
+    pub fn connector(self) -> TlsConnector {
+        Arc::new(self.builder().with_no_client_auth()).into()
     }
 }
 
