@@ -41,6 +41,16 @@ impl Filters {
         *self == Self::default()
     }
 
+    /// What to ask before a purge of the `items` in `state` that the webhook or source `owner` has.
+    pub fn purge_question(&self, state: &str, items: &str, owner: &str) -> String {
+        let which = if self.is_empty() {
+            "all"
+        } else {
+            "the matching"
+        };
+        format!("Discard {which} {state} {items} of {owner}?")
+    }
+
     /// These filters and those of `others` that have a value, as the API's fields.
     pub fn and<const N: usize>(&self, others: [(&str, Option<&str>); N]) -> Result<Fields> {
         let mut fields = definition::fields(self, &[])?;

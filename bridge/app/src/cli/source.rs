@@ -338,12 +338,7 @@ impl Command {
                 state,
                 filters,
             } => {
-                let which = if filters.is_empty() {
-                    "all"
-                } else {
-                    "the matching"
-                };
-                output.confirm(&format!("Discard {which} {state} messages of {name}?"))?;
+                output.confirm(&filters.purge_question(&state, "messages", &name))?;
                 let answer = api
                     .post(
                         &path(&name, "/purge"),

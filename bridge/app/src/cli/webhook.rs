@@ -239,12 +239,7 @@ impl Command {
                 state,
                 filters,
             } => {
-                let which = if filters.is_empty() {
-                    "all"
-                } else {
-                    "the matching"
-                };
-                output.confirm(&format!("Discard {which} {state} deliveries of {name}?"))?;
+                output.confirm(&filters.purge_question(&state, "deliveries", &name))?;
                 let fields = filters.and([("state", Some(&state))])?;
                 let answer = with_progress(
                     api,
