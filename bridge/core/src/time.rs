@@ -11,6 +11,16 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 pub struct UnixMillis(pub u64);
 
 impl UnixMillis {
+    /// Reads a time, or a duration such as `2h`, which stands for that long before `now`.
+    pub fn from_time_or_age(text: &str, now: Self) -> Result<Self, String> {
+        let ago = |span: Span| Self(now.0.saturating_sub(span.0.as_millis() as u64));
+        text.parse().or_else(|cause| {
+            text.parse()
+                .map(ago)
+                .map_err(|_| format!("{cause}, or a duration such as 2h"))
+        })
+    }
+
     pub fn seconds(self) -> u64 {
         self.0 / 1000
     }

@@ -25,7 +25,8 @@ async function copy(button) {
 export function enableControls() {
   addEventListener("click", ({ target }) => {
     if (target.matches("[data-copy]")) copy(target);
-    if (target.matches("[data-opens]")) byId(target.dataset.opens).showModal();
+    // A list that is held can still have the button of a dialog that is gone.
+    if (target.matches("[data-opens]")) byId(target.dataset.opens)?.showModal();
     if (target.matches("[data-closes]")) target.closest("dialog").close();
     if (target.matches("[data-focuses]")) byId(target.dataset.focuses).focus();
   });

@@ -27,7 +27,7 @@ macro_rules! in_chromium {
 }
 
 in_chromium!(
-    life_cycle, refreshing, sessions, forms, deliveries, sources, live_view, layout
+    life_cycle, refreshing, sessions, forms, deliveries, sources, live_view, layout, search, access
 );
 
 #[tokio::test]

@@ -144,7 +144,7 @@ async fn signing_in_gives_a_guarded_cookie_that_is_not_the_token() {
     let token = token_of(&mqhook);
     for wrong in ["", "wrong"] {
         let reply = post_form(mqhook.admin, "/sign-in", &[], &[("token", wrong)]).await;
-        assert!(reply.status == 401 && reply.text.contains("not the admin token"));
+        assert!(reply.status == 401 && reply.text.contains("does not know that token"));
         assert!(!reply.headers.contains_key("set-cookie"));
     }
     let plain = post_form(

@@ -123,5 +123,18 @@ class Forms(BrowserTest):
         self.mqhook.publish("zigbee2mqtt/Shed", '{"contact": false}')
         self.assertEqual(self.endpoint.next_request()[2], b"Shed opened")
 
+    def test_a_recipe_fills_the_form_of_a_source(self):
+        self.visit("/new-source")
+        self.press("Start from a recipe")
+        self.follow("button")
+        expect(self.field("Scheme")).to_have_value("token")
+        self.press("Create source")
+        secret = self.page.locator("#shown-secret").inner_text()
+        self.assertEqual(self.mqhook.request("ingest", "GET", f"/api/v1/sources/button/ingest?token={secret}", None, {})[0], 202)
+
+    def test_the_form_of_a_simple_webhook_has_five_fields(self):
+        self.visit("/new-webhook")
+        expect(self.page.locator(".editor > .stack label:visible")).to_have_text(["Name", "Preset", "URL", "Events", "MQTT topics"])
+
 
 unittest.main()

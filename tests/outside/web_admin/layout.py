@@ -24,12 +24,16 @@ class Layout(BrowserTest):
         secret = self.mqhook.api("POST", "/sources", name=LONG, scheme="token")["secret"]
         self.mqhook.push(LONG, secret, "y" * 300)
         self.mqhook.push(LONG, "wrong", "{}")
+        self.mqhook.api("POST", "/tokens", name=LONG, role="emit")
+        self.mqhook.api("POST", "/users", name=LONG, password="a long password", read=["x" * 200], deny=["x" * 200])
+        self.mqhook.leave_session("c" * 120, "door/#")
         self.mqhook.publish("door/" + "z" * 200, "open\0")
         wait_until(lambda: self.mqhook.api("GET", f"/webhooks/{LONG}")["dead"] == 1)
         [dead] = self.mqhook.api("GET", "/deliveries?state=dead")["items"]
         return [
             *["/", "/webhooks", f"/webhooks/{LONG}", f"/webhooks/{LONG}/edit", "/deliveries", f"/deliveries/{dead['id']}"],
             *["/sources", f"/sources/{LONG}", "/sources/webhook", "/new-source", "/live", "/nope", "/sign-in"],
+            *["/access", "/new-webhook", "/deliveries?q=open", f"/sources/{LONG}/pushes?q=y", f"/sources/{LONG}/edit"],
         ]
 
     def test_every_page_fits_a_phone_a_tablet_and_a_desktop(self):

@@ -59,5 +59,17 @@ class LiveView(BrowserTest):
         self.mqhook.publish("zigbee2mqtt/Front door", "again")
         self.assertEqual(self.endpoint.next_request()[2], b"again")
 
+    def test_an_event_is_matched_by_its_name_and_a_binary_payload_is_not_passed_off_as_text(self):
+        self.mqhook.publish("notify/parcel", '{"entity_label": "At the gate"}')
+        self.follow("Make a webhook from this message")
+        expect(self.field("Events")).to_have_value("notify.parcel")
+        expect(self.page.locator("#preview")).to_contain_text("At the gate")
+
+        self.visit("/live?filter=camera/%23")
+        self.mqhook.publish("camera/gate", b"\xff\xd8")
+        self.follow("Make a webhook from this message")
+        self.shows("was not text, so type a sample")
+        expect(self.field("MQTT topics")).to_have_value("camera/gate")
+
 
 unittest.main()

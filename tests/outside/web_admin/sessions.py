@@ -36,7 +36,7 @@ class Sessions(BrowserTest):
         self.press("Create webhook")
         self.field("Admin token").fill("wrong")
         self.press("Sign in")
-        self.shows("That is not the admin token")
+        self.shows("mqhook does not know that token")
         self.field("Admin token").fill(self.mqhook.token)
         self.press("Sign in")
         self.lacks("Your session has ended")

@@ -18,6 +18,7 @@ from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from paho.mqtt import client as mqtt
 from paho.mqtt import publish
 from playwright.sync_api import expect, sync_playwright
 
@@ -94,9 +95,19 @@ class Mqhook:
         path = f"/api/v1/sources/{source}/ingest"
         return self.request("ingest", "POST", path, body, {"Authorization": f"Bearer {token}"})[0]
 
-    def publish(self, topic, *payloads):
+    def publish(self, topic, *payloads, auth=None):
         host, port = self.addresses["broker"].split(":")
-        publish.multiple([(topic, payload, 1) for payload in payloads], hostname=host, port=int(port))
+        publish.multiple([(topic, payload, 1) for payload in payloads], hostname=host, port=int(port), auth=auth)
+
+    def leave_session(self, client_id, topic, username=None, password=None):
+        """Subscribes with a persistent session, and disconnects."""
+        host, port = self.addresses["broker"].split(":")
+        client = mqtt.Client(mqtt.CallbackAPIVersion.VERSION2, client_id, clean_session=False, reconnect_on_failure=False)
+        client.username_pw_set(username, password)
+        client.on_connect = lambda *_: client.subscribe(topic, qos=1)
+        client.on_subscribe = lambda *_: client.disconnect()
+        client.connect(host, int(port))
+        client.loop_forever()
 
 
 class Endpoint(ThreadingHTTPServer):
@@ -174,17 +185,17 @@ class BrowserTest(unittest.TestCase):
         if message.type in ("error", "warning") and not message.text.startswith("Failed to load resource"):
             self.faults.append(message.text)
 
-    def sign_in(self, page, url):
+    def sign_in(self, page, url, token=None):
         page.goto(url)
-        self.type_token(page)
+        self.type_token(page, token)
         expect(page.get_by_role("navigation", name="Main")).to_be_visible()
         # The page is drawn before its scripts have arrived, and a test may stop the server next.
         page.wait_for_load_state()
 
-    def type_token(self, page):
+    def type_token(self, page, token=None):
         """By keyboard alone."""
         expect(page.get_by_label("Admin token")).to_be_focused()
-        page.keyboard.insert_text(self.mqhook.token)
+        page.keyboard.insert_text(token or self.mqhook.token)
         page.keyboard.press("Enter")
 
     def visit(self, path, page=None):

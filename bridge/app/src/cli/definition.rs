@@ -43,18 +43,7 @@ pub fn secret_from(given: Option<String>, prompt: &str) -> Result<String> {
 
 /// A time, or a duration that means so long ago.
 pub fn since(text: &str) -> Result<UnixMillis, String> {
-    let ago = |span: Span| {
-        UnixMillis(
-            mqhook_engine::now()
-                .0
-                .saturating_sub(span.0.as_millis() as u64),
-        )
-    };
-    text.parse().or_else(|cause| {
-        text.parse()
-            .map(ago)
-            .map_err(|_| format!("{cause}, or a duration such as 2h"))
-    })
+    UnixMillis::from_time_or_age(text, mqhook_engine::now())
 }
 
 #[derive(Args)]

@@ -7,7 +7,7 @@ use super::{
     pager::ROWS,
     session::Notice,
     visit::{Frame, PageResult, Visit, page},
-    wording::{Amount, Moment, Prose},
+    wording::{Amount, Moment, Prose, in_query},
 };
 
 const PATH: &str = "/access";
@@ -23,12 +23,24 @@ struct Access {
     session_count: usize,
 }
 
+/// A row's dialog is named after what it acts on. So a refresh never pairs a button with another row's dialog.
+fn dialog_id(kind: &str, name: &str) -> String {
+    format!("{kind}:{}", in_query(name))
+}
+
+fn session_dialog_id(session: &SessionView) -> String {
+    let user = in_query(session.user.as_deref().unwrap_or_default());
+    format!("{}:{user}", dialog_id("session", &session.client_id))
+}
+
 pub async fn show(visit: Visit) -> PageResult {
     let (engine, frame) = (visit.engine(), visit.frame("access"));
     let mut sessions = Vec::from_iter(engine.users.sessions());
     let session_count = sessions.len();
     sessions.sort_by(|a, b| (b.held_bytes, &a.client_id).cmp(&(a.held_bytes, &b.client_id)));
     sessions.truncate(ROWS);
+    // Sizes change all the time, and rows must keep their places when the page refreshes.
+    sessions.sort_by(|a, b| (&a.client_id, &a.user).cmp(&(&b.client_id, &b.user)));
     page(&Access {
         tokens: if frame.may_act {
             engine.tokens.list().items

@@ -2,30 +2,18 @@
 
 use askama::Template;
 use axum::extract::Path;
-use mqhook_engine::control::{DeliveryView, Page, Paging, Replayed, StateKind};
+use mqhook_engine::control::{DeliveryView, Paging, Replayed, StateKind};
 
 use super::{
     pager::{Pager, ROWS},
     printable::{Printable, start_of},
-    visit::{Frame, Input, PageResult, Visit, page},
+    search::Search,
+    visit::{Frame, PageResult, Visit, page},
     wording::{Amount, Moment, Prose, Word, in_query},
 };
 
 /// How many bytes of a payload a page shows.
 const PAYLOAD_SHOWN: usize = 64 << 10;
-/// The keys of the query that narrow the list.
-const FILTERS: [&str; 9] = [
-    "webhook", "source", "state", "q", "topic", "event_id", "status", "since", "until",
-];
-/// Each search box has a key, a label and an example.
-const SEARCH: [(&str, &str, &str); 6] = [
-    ("q", "Text in the payload", ""),
-    ("topic", "Topic", "sensors/#"),
-    ("event_id", "Webhook-Id", ""),
-    ("status", "HTTP status", "5xx"),
-    ("since", "Received since", "2026-01-31T08:00:00Z"),
-    ("until", "Received before", "2026-01-31T09:00:00Z"),
-];
 const STATES: [(&str, &str); 4] = [
     ("", "All"),
     ("queued", "Queued"),
@@ -40,8 +28,7 @@ struct List<'a> {
     webhook: &'a str,
     source: &'a str,
     state: &'a str,
-    input: &'a Input,
-    is_search: bool,
+    search: Search<'a>,
     /// What is wrong with the search.
     mistake: Option<String>,
     deliveries: Vec<DeliveryView>,
@@ -55,13 +42,7 @@ impl List<'_> {
 
     /// The query of this list, with another state.
     fn link_to(&self, state: &str) -> String {
-        format!("?{}state={state}", query(self.input, "state"))
-    }
-
-    fn filters(&self) -> impl Iterator<Item = (&'static str, &str)> {
-        FILTERS
-            .into_iter()
-            .filter_map(|key| Some((key, self.input.given(key)?)))
+        format!("{}state={state}", self.search.query_without_state())
     }
 }
 
@@ -80,29 +61,18 @@ pub async fn list(visit: Visit) -> PageResult {
         limit: Some(ROWS),
         cursor: input.given("cursor").map(String::from),
     };
-    let search = async {
-        visit
-            .engine()
-            .deliveries
-            .list(input.request(&FILTERS)?, paging)
-            .await
-    };
-    let is_search = SEARCH.iter().any(|(key, ..)| input.given(key).is_some());
-    let (found, mistake) = match search.await {
-        Err(error) if is_search && error.field_name().is_some() => {
-            (Page::from_iter([]), Some(error.to_string()))
-        }
-        found => (found?, None),
-    };
+    let search = Search::of_deliveries(input);
+    let deliveries = &visit.engine().deliveries;
+    let found = async { deliveries.list(search.selection()?, paging).await };
+    let (found, mistake) = search.outcome(found.await)?;
     page(&List {
         frame: visit.frame("deliveries"),
         webhook: input.text("webhook"),
         source: input.text("source"),
         state: input.text("state"),
-        input,
-        is_search,
         mistake,
-        pager: Pager::new(input, &FILTERS, found.next.as_deref()),
+        pager: Pager::new(input, &search.keys(), found.next.as_deref()),
+        search,
         deliveries: found.items,
     })
 }
@@ -145,9 +115,13 @@ pub async fn send_now(visit: Visit, Path(id): Path<String>) -> PageResult {
 }
 
 pub async fn replay_selection(visit: Visit) -> PageResult {
-    let selection = visit.input.request(&FILTERS)?;
-    let Replayed { replayed } = visit.engine().deliveries.replay(selection).await?;
-    let place = format!("/deliveries?{}", query(&visit.input, "state"));
+    let search = Search::of_deliveries(&visit.input);
+    let Replayed { replayed } = visit
+        .engine()
+        .deliveries
+        .replay(search.selection()?)
+        .await?;
+    let place = format!("/deliveries{}", search.query_without_state());
     visit.done(
         &place,
         format!(
@@ -155,11 +129,4 @@ pub async fn replay_selection(visit: Visit) -> PageResult {
             replayed.counted("delivery", "deliveries")
         ),
     )
-}
-
-/// The filters in `input` but one, each with a `&` after it.
-fn query(input: &Input, without: &str) -> String {
-    let keys = FILTERS.into_iter().filter(|&key| key != without);
-    keys.filter_map(|key| Some(format!("{key}={}&", in_query(input.given(key)?))))
-        .collect()
 }

@@ -17,8 +17,10 @@ mod overview;
 mod pager;
 mod preview;
 mod printable;
+mod pushes;
 mod recipes;
 mod sample;
+mod search;
 mod session;
 mod sign_in;
 mod site;
@@ -91,7 +93,8 @@ pub fn router(engine: Arc<Engine>, monitor: Arc<Monitor>, ingest: IngestAddress)
         .route("/sources/{name}/reveal", post(sources::reveal))
         .route("/sources/{name}/open", post(sources::open))
         .route("/sources/{name}/rotate", post(sources::rotate))
-        .route("/sources/{name}/replay", post(sources::replay))
+        .route("/sources/{name}/replay", post(pushes::replay))
+        .route("/sources/{name}/pushes", get(pushes::list))
         .route("/sources/{name}/purge", post(sources::purge))
         .route("/sources/{name}/delete", post(sources::delete))
         .route("/access", get(access::show))

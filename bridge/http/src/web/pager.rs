@@ -18,10 +18,7 @@ impl Pager {
 
     /// For a second list on one page, whose cursor has a `key` of its own in the query.
     pub fn with_key(key: &str, input: &Input, kept: &[&str], next_cursor: Option<&str>) -> Self {
-        let kept = kept
-            .iter()
-            .filter_map(|key| Some(format!("{key}={}&", in_query(input.given(key)?))));
-        let query = format!("?{}", kept.collect::<String>());
+        let query = input.query(kept.iter().copied());
         Self {
             next: next_cursor.map(|cursor| format!("{query}{key}={}", in_query(cursor))),
             first: input.given(key).map(|_| query),

@@ -89,7 +89,7 @@ pub async fn sign_in(
         )
     };
     let Some(caller) = site.engine.tokens.authenticate(input.text("token")) else {
-        return refuse(StatusCode::UNAUTHORIZED, "That is not the admin token.");
+        return refuse(StatusCode::UNAUTHORIZED, "mqhook does not know that token.");
     };
     if !caller.role.allows(Role::Read) {
         return refuse(

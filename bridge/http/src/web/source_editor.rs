@@ -92,12 +92,12 @@ pub const GROUPS: &[Group] = &[
         Field::new("max_body", "Largest body", Kind::Size).like("256 KiB").hint("At most 32 MiB. The default is 1 MiB, and 25 MiB for GitHub."),
         Field::new("rate_limit", "Rate limit", Kind::Text).default_is("none").hint("Such as `10/s` or `30/m`."),
     ] },
-    Group { title: "Verification", shown: Shown::Folded("Headers and gzip"), fields: &[
+    Group { title: "Verification", shown: Shown::Folded("Headers, handshakes, GET and gzip"), fields: &[
         Field::new("token_header", "Token header", Kind::Text).default_is("X-Gitlab-Token").hint("For a plain token."),
         Field::new("timestamp_header", "Timestamp header", Kind::Text).default_is("none").hint("For Grafana."),
         Field::new("verify_token", "Verify token", Kind::Text).default_is("the secret").hint("For Meta’s handshake."),
         Field::new("public_url", "Public URL", Kind::Text).like("https://example.com/sms").hint("For Twilio behind a proxy."),
-        Field::new("signed_body", "With gzip, signed", SIGNED_BODIES),
+        Field::new("signed_body", "A gzip body is signed as", SIGNED_BODIES),
         Field::new("allow_get", "Take GET requests", Kind::Flag).hint("For a plain token. The query is the push."),
     ] },
 ];

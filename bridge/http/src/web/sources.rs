@@ -3,9 +3,7 @@
 use askama::Template;
 use axum::extract::Path;
 use mqhook_engine::{
-    control::{
-        Error, Paging, Purged, Replayed, Selection, SourceSecret, SourceView, StoredPush, SyncRow,
-    },
+    control::{Error, Paging, Purged, Selection, SourceSecret, SourceView, StoredPush, SyncRow},
     inbound::definition::{BUILT_IN, Payload},
 };
 
@@ -124,14 +122,6 @@ pub async fn rotate(visit: Visit, Path(name): Path<String>) -> PageResult {
     let rotation = visit.input.request(&["overlap", "secret"])?;
     let source = visit.engine().sources.rotate(&name, rotation).await?;
     show_secret(&visit, &name, format!("{name} has a new secret"), source)
-}
-
-pub async fn replay(visit: Visit, Path(name): Path<String>) -> PageResult {
-    let id = visit.input.given("id").map(String::from);
-    let which = visit.input.request(&["state"])?;
-    let Replayed { replayed } = visit.engine().pushes.replay(&name, id, which).await?;
-    let replayed = replayed.counted("push", "pushes");
-    visit.done(&source_path(&name), format!("Publishing {replayed} again."))
 }
 
 pub async fn purge(visit: Visit, Path(name): Path<String>) -> PageResult {

@@ -18,7 +18,7 @@ use serde::{Deserialize, de::DeserializeOwned};
 use super::{
     session::{Notice, Session},
     site::Site,
-    wording::Prose,
+    wording::{Prose, in_query},
 };
 use crate::api::ApiError;
 
@@ -117,13 +117,29 @@ impl Input {
         Some(self.text(key)).filter(|text| !text.is_empty())
     }
 
+    /// Those of `keys` that are not blank, each with its text.
+    pub fn all_given<'a>(
+        &'a self,
+        keys: impl IntoIterator<Item = &'a str>,
+    ) -> impl Iterator<Item = (&'a str, &'a str)> {
+        keys.into_iter()
+            .filter_map(|key| Some((key, self.given(key)?)))
+    }
+
+    /// The same as the query of a URL. It starts with `?`, and each parameter ends in `&`, so that another can follow.
+    pub fn query<'a>(&'a self, keys: impl IntoIterator<Item = &'a str>) -> String {
+        let parameters = self
+            .all_given(keys)
+            .map(|(key, text)| format!("{key}={}&", in_query(text)));
+        format!("?{}", String::from_iter(parameters))
+    }
+
     /// Reads a request of the engine from those of `keys` that are not blank.
     pub fn request<T: DeserializeOwned>(&self, keys: &[&str]) -> control::Result<T> {
-        control::parse(
-            keys.iter()
-                .filter_map(|&key| Some((key.into(), self.given(key)?.into())))
-                .collect::<Fields>(),
-        )
+        let given = self.all_given(keys.iter().copied());
+        control::parse(Fields::from_iter(
+            given.map(|(key, text)| (key.into(), text.into())),
+        ))
     }
 }
 

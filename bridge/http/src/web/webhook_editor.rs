@@ -57,7 +57,7 @@ pub const GROUPS: &[Group] = &[
         Field::new("topics", "MQTT topics", Kind::Lines).like("zigbee2mqtt/+")
             .hint("One filter a line. The body is the payload."),
     ] },
-    Group { title: "Filters and body", shown: Shown::Folded("Drop messages, wait for a time, or reshape them with Jinja"), fields: &[
+    Group { title: "Filters and body", shown: Shown::Folded("Conditions, timers and templates"), fields: &[
         Field::new("when", "Only when", Kind::Expression).like("payload.battery < 20")
             .hint("Over `payload`, `topic`, `segments` and `event`."),
         Field::new("on_change", "On change of", Kind::Expression).like("payload.state")
@@ -70,8 +70,10 @@ pub const GROUPS: &[Group] = &[
         Field::new("every", "On a schedule", Kind::Text).like("10m").hint("A duration, or a cron line such as `0 8 * * *`. It needs no topics."),
         Field::new("body", "Body", Kind::Template).like("{{ segments[1] }} is {{ payload.state }}")
             .hint("Values are escaped for their place. With a preset, this is the text of the message."),
+        Field::new("entity_fields", "Entity fields", Kind::NamedLists).like("item: name, points")
+            .hint("One entity type a line, with the fields that this webhook may receive."),
     ] },
-    Group { title: "Request", shown: Shown::Folded("Signature, method, headers and certificates"), fields: &[
+    Group { title: "Request", shown: Shown::Folded("Signature, headers, TLS, OAuth2 and the response"), fields: &[
         Field::new("scheme", "Signature scheme", SCHEMES),
         Field::new("secret", "Secret", Kind::Secret).default_is("generated"),
         Field::new("method", "Method", METHODS),
@@ -87,12 +89,10 @@ pub const GROUPS: &[Group] = &[
         Field::new("oauth2.client_secret", "OAuth2 client secret", Kind::Text).hint("If it shows as `***`, it stays as it is."),
         Field::new("oauth2.scope", "OAuth2 scope", Kind::Text),
         Field::new("oauth2.audience", "OAuth2 audience", Kind::Text),
-        Field::new("entity_fields", "Entity fields", Kind::NamedLists).like("item: name, points")
-            .hint("One entity type a line, with the fields that this webhook may receive."),
         Field::new("reply_to", "Publish the response on", Kind::Expression).like("weather/now").hint("A topic, which can be a template."),
         Field::new("retain", "Retain", Kind::Flag).hint("For the response, or for a URL that starts with `mqtt:`."),
     ] },
-    Group { title: "Retries and flow", shown: Shown::Folded("Timeout, waits, order and rate"), fields: &[
+    Group { title: "Retries and flow", shown: Shown::Folded("Timeout, rate, order, queue limit and batches"), fields: &[
         Field::new("timeout", "Timeout", Kind::Text).default_is("5s").hint("For each attempt."),
         Field::new("retry", "Retry after", Kind::Waits).default_is("1s, 5s, 25s, 60s, 120s")
             .hint("The waits between attempts, or `none`."),
@@ -102,12 +102,12 @@ pub const GROUPS: &[Group] = &[
         Field::new("order_by", "Order by", Kind::Expression).like("payload.device")
             .hint("Messages with the same value go one at a time, in order. For MQTT topics the default is `topic`, and `none` turns it off."),
         Field::new("latest", "Only the latest", Kind::Flag).hint("A new message replaces a waiting one with the same value."),
+        Field::new("ordered", "In order", Kind::Flag).hint("One at a time. Nothing overtakes a delivery that fails."),
         Field::new("max_queue", "Queue limit", Kind::Text).default_is("no limit").hint("With its dead letters, such as `64 MiB`."),
         Field::new("when_full", "When full", Kind::Choice(&[("refuse", "Refuse new messages"), ("drop_oldest", "Drop the oldest")])),
         Field::new("batch.max", "Batch of at most", Kind::Number).like("1000").hint("Any of the three limits turns batches on."),
         Field::new("batch.wait", "Batch waits", Kind::Text).like("1s"),
         Field::new("batch.max_bytes", "Batch size", Kind::Size).like("1 MiB"),
-        Field::new("ordered", "In order", Kind::Flag).hint("One at a time. Nothing overtakes a delivery that fails."),
     ] },
 ];
 
