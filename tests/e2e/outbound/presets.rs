@@ -48,6 +48,64 @@ async fn each_preset_puts_a_message_into_its_services_shape() {
     }
 }
 
+/// The path and query of the URL that docs/presets.md gives for `preset`, with `X` for each placeholder.
+fn documented_path(preset: &str) -> String {
+    let page = include_str!("../../../docs/presets.md");
+    let (_, row) = page.split_once(&format!("\n| `{preset}` | `")).unwrap();
+    let (url, _) = row.split_once('`').unwrap();
+    let path = url.splitn(4, '/').last().unwrap();
+    let outside_placeholders = path.split(['<', '>']).step_by(2);
+    format!("/{}", Vec::from_iter(outside_placeholders).join("X")).replace('…', "X")
+}
+
+/// InfluxDB and Home Assistant are tested for real, under `outside`.
+#[tokio::test]
+async fn each_chat_and_phone_service_gets_the_whole_request_that_it_documents() {
+    let text = "Tür \"A\"\nopened";
+    let nobody = json!({"parse": []});
+    for (preset, path, object) in [
+        ("ntfy", "/X", None),
+        (
+            "discord",
+            "/api/v10/webhooks/X/X?wait=true",
+            Some(json!({"content": text, "allowed_mentions": nobody})),
+        ),
+        ("slack", "/services/X", Some(json!({"text": text}))),
+        ("gotify", "/message?token=X", Some(json!({"message": text}))),
+        (
+            "telegram",
+            "/botX/sendMessage?chat_id=X",
+            Some(json!({"text": text})),
+        ),
+        (
+            "pushover",
+            "/1/messages.json?token=X&user=X",
+            Some(json!({"message": text})),
+        ),
+    ] {
+        let fields =
+            json!({"preset": preset, "url": documented_path(preset), "body": "{{ payload.text }}"});
+        let mut scene = Scene::start(fields).await;
+        scene.send([json!({"text": text}).to_string()]).await;
+        let [request] = scene.drained().await.try_into().unwrap();
+        assert_eq!((&*request.method, &*request.path), ("POST", path));
+        assert_eq!(
+            request.header("content-length"),
+            request.body.len().to_string()
+        );
+        let content_type = request.header("content-type");
+        match object {
+            Some(object) => {
+                assert_eq!((request.json(), content_type), (object, "application/json"))
+            }
+            None => assert_eq!(
+                (request.text(), content_type),
+                (text, "text/plain; charset=utf-8")
+            ),
+        }
+    }
+}
+
 #[tokio::test]
 async fn long_text_is_cut_to_each_services_limit_between_characters() {
     let (mut scene, long) = (Scene::start(json!({})).await, "é".repeat(50_000));

@@ -1,4 +1,4 @@
-//! The README's commands, as they stand there.
+//! The README's commands, as they stand there. `tests/shipping readme` runs those that build mqhook.
 
 use std::{fs, path::Path, process::Stdio};
 
@@ -7,22 +7,20 @@ use tokio::{
     process::Command,
 };
 
-use crate::harness::{Mqhook, free_address, in_time};
+use crate::harness::{Mqhook, Mqtt, Receiver, free_address, hmac, in_time};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
-/// The shell block under a heading of a Markdown file.
-pub fn commands_under(file: &str, heading: &str) -> String {
+/// The first block of `language` under a heading of a Markdown file.
+fn block_under(file: &str, heading: &str, language: &str) -> String {
     let page = fs::read_to_string(Path::new(ROOT).join(file)).unwrap();
-    let section = page.split_once(&format!("\n## {heading}\n")).unwrap().1;
-    section
-        .split_once("```sh\n")
-        .unwrap()
-        .1
-        .split_once("```")
-        .unwrap()
-        .0
-        .into()
+    let (_, section) = page.split_once(&format!("\n## {heading}\n")).unwrap();
+    let (_, block) = section.split_once(&format!("```{language}\n")).unwrap();
+    block.split_once("```").unwrap().0.into()
+}
+
+pub fn commands_under(file: &str, heading: &str) -> String {
+    block_under(file, heading, "sh")
 }
 
 /// Types `commands` into a shell, with this test's addresses for the default ones, and leaves it open until it has
@@ -83,6 +81,42 @@ pub async fn run_until(mqhook: &Mqhook, commands: &str, expected: &[&str]) -> St
     drop(input);
     assert!(in_time(shell.wait()).await.unwrap().success(), "{printed}");
     printed
+}
+
+#[tokio::test]
+async fn the_readme_s_settings_report_a_door_and_publish_a_git_push() {
+    let ntfy = Receiver::start().await;
+    let settings = block_under("README.md", "What it looks like", "toml");
+    let (before, after) = settings.split_once("https://ntfy.sh").unwrap();
+    let mut mqhook = Mqhook::new(&format!("{before}{}{after}", ntfy.url("")));
+    mqhook
+        .env
+        .push(("GITHUB_WEBHOOK_SECRET".into(), "secret".into()));
+    mqhook.serve().await;
+
+    let mut client = Mqtt::connect(mqhook.broker).await;
+    let reports = [r#"{"contact":true}"#, r#"{"contact":false}"#];
+    client.publish_all("zigbee2mqtt/Front door", reports).await;
+    let request = ntfy.wait_for(1).await.remove(0);
+    assert_eq!(
+        (&*request.path, request.text()),
+        ("/my-topic", "Front door opened")
+    );
+
+    client.subscribe("inbound/#").await;
+    let body = br#"{"ref":"refs/heads/main"}"#;
+    let signature = format!("sha256={}", hex::encode(hmac(b"secret", &[body])));
+    let headers = [
+        ("X-Hub-Signature-256", signature),
+        ("X-GitHub-Event", "push".into()),
+    ];
+    mqhook.push("github", &headers, body).await.expect(202);
+    let (topic, payload) = client.receive_json().await;
+    assert_eq!(topic, "inbound/github/push");
+    assert_eq!(payload["ref"], "refs/heads/main");
+
+    let status = mqhook.cli(&["status"]).await.text();
+    assert!(status.contains("Nothing is wrong"), "{status}");
 }
 
 #[tokio::test]
