@@ -5,7 +5,7 @@ mod server;
 mod settings;
 mod token;
 
-use std::{io, process::ExitCode, time::Duration};
+use std::{convert::Infallible, io, process::ExitCode, time::Duration};
 
 use clap::Parser;
 use rustix::fs::Mode;
@@ -15,6 +15,8 @@ use rustix::fs::Mode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // By default mimalloc keeps freed memory for a while, which makes the process half as large again.
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, 0);
     // Each file that mqhook makes can hold secrets.
     rustix::process::umask(Mode::RWXG | Mode::RWXO);
     let arguments = cli::Arguments::parse();
@@ -33,14 +35,20 @@ fn main() -> ExitCode {
 fn run(arguments: cli::Arguments) -> anyhow::Result<ExitCode> {
     let runtime = runtime()?;
     runtime.spawn(return_free_memory());
-    let outcome = runtime.block_on(cli::run(arguments));
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            outcome = cli::run(arguments) => outcome,
+            // This thread has memory of its own, from the start.
+            never = return_free_memory() => match never {},
+        }
+    });
     // A DNS lookup that hangs must not keep the process alive.
     runtime.shutdown_background();
     outcome
 }
 
 /// mimalloc gives memory back to the system only while it allocates, so an idle process would keep its peak.
-async fn return_free_memory() {
+async fn return_free_memory() -> Infallible {
     loop {
         tokio::time::sleep(Duration::from_secs(5)).await;
         mimalloc::collect(true);

@@ -106,6 +106,8 @@ impl Attempts {
         if self.0.len() >= Self::KEPT {
             self.0.remove(1);
         }
+        // Most deliveries have one attempt, and a vector would make room for four.
+        self.0.reserve_exact(1);
         self.0.push(attempt);
     }
 }

@@ -1,10 +1,10 @@
 //! Reads JSON one level at a time and leaves values as their source text, so that numbers keep their digits.
 
-use std::{borrow::Cow, fmt};
+use std::{borrow::Cow, fmt, marker::PhantomData};
 
 use serde::{
     Deserialize, Deserializer,
-    de::{MapAccess, Visitor},
+    de::{self, DeserializeSeed, MapAccess, Visitor},
 };
 use serde_json::value::RawValue;
 
@@ -50,9 +50,20 @@ pub fn without_byte_order_mark(document: &[u8]) -> &[u8] {
         .unwrap_or(document)
 }
 
+/// Checking all of a document for UTF-8 at once costs less than checking each key and value does.
+pub(crate) fn parse<'a, S: DeserializeSeed<'a>>(
+    document: &'a [u8],
+    seed: S,
+) -> serde_json::Result<S::Value> {
+    let text = str::from_utf8(without_byte_order_mark(document)).map_err(de::Error::custom)?;
+    let mut json = serde_json::Deserializer::from_str(text);
+    let value = seed.deserialize(&mut json)?;
+    json.end().map(|()| value)
+}
+
 impl<'a> Value<'a> {
     pub fn parse(document: &'a [u8]) -> serde_json::Result<Self> {
-        serde_json::from_slice(without_byte_order_mark(document))
+        parse(document, PhantomData)
     }
 
     pub fn source(self) -> &'a str {
@@ -149,13 +160,11 @@ pub enum NotAnObject {
 
 impl<'a> Object<'a> {
     pub fn parse(document: &'a [u8]) -> Result<Self, NotAnObject> {
-        serde_json::from_slice(without_byte_order_mark(document)).map_err(
-            |error| match Value::parse(document) {
-                Ok(value) if value.kind() != Kind::Object => NotAnObject::Other(value.kind()),
-                Ok(_) => NotAnObject::Syntax(error),
-                Err(syntax) => NotAnObject::Syntax(syntax),
-            },
-        )
+        parse(document, PhantomData).map_err(|error| match Value::parse(document) {
+            Ok(value) if value.kind() != Kind::Object => NotAnObject::Other(value.kind()),
+            Ok(_) => NotAnObject::Syntax(error),
+            Err(syntax) => NotAnObject::Syntax(syntax),
+        })
     }
 
     /// The value at a path of keys joined by dots.

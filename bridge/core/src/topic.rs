@@ -82,7 +82,12 @@ pub fn levels_from(text: &str) -> String {
 
 /// Whether only mqhook may publish on `topic`.
 pub fn is_reserved(topic: &str) -> bool {
-    matches!(topic.split('/').next(), Some("inbound" | "mqhook")) || topic == SYNC_COMPLETED
+    let is_under = |root| {
+        topic
+            .strip_prefix(root)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+    };
+    is_under("inbound") || is_under("mqhook") || topic == SYNC_COMPLETED
 }
 
 /// A valid MQTT topic filter.

@@ -41,7 +41,7 @@ impl Cursor {
                 return Ok(None);
             }
             if self.next.is_none() {
-                self.next = self.queue.stored(wanted)?;
+                self.next = self.queue.consume(wanted)?;
             }
             match &self.next {
                 Some(stored) => return Ok(Some(stored.entry.received_at)),

@@ -1,26 +1,36 @@
 //! Jobs on their way to the writer. They run in the order in which they were posted.
 //!
-//! The writer never waits for a group to grow. Whatever arrives during one sync shares the next.
+//! Whatever arrives during one sync shares the next. Only under heavy load does the writer wait for a group to grow.
 
 use std::{
     collections::VecDeque,
+    ops::Range,
     pin::Pin,
+    sync::OnceLock,
     task::{Context, Poll},
     time::{Duration, Instant},
 };
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use tokio::sync::oneshot;
+use tokio::{runtime::Handle, sync::oneshot};
 
 use crate::{
     error::{Error, Result},
     txn::Txn,
 };
 
-/// Under load a group waits step by step for more jobs, for as long as they keep coming and it has few.
-const LINGER_STEP: Duration = Duration::from_micros(200);
-const LINGER_STEPS: usize = 5;
+/// How long a group waits for more jobs before it looks again whether that is still of use.
+const LINGER_STEPS: [Duration; 4] = [
+    Duration::from_micros(200),
+    Duration::from_micros(400),
+    Duration::from_micros(800),
+    Duration::from_micros(1600),
+];
+/// A group with this many jobs waits no longer.
 const AMPLE_JOBS: usize = 32;
+/// A group waits only after a commit of this many bytes. After a smaller one there are few senders, who are waiting for
+/// their replies. In a larger one, the sync is a small part of the cost.
+const WORTH_LINGERING: Range<u64> = 8 << 10..256 << 10;
 
 pub type Reply = Box<dyn FnOnce() + Send>;
 type Run = Box<dyn FnOnce(&mut Txn) -> Result<Reply> + Send>;
@@ -68,6 +78,8 @@ impl<T> Future for Commit<T> {
 pub struct Inbox {
     waiting: Mutex<Waiting>,
     posted: Condvar,
+    /// The one that jobs come from.
+    runtime: OnceLock<Handle>,
 }
 
 #[derive(Default)]
@@ -92,13 +104,18 @@ impl Inbox {
                 sender.send(result).ok();
             }))
         });
+        if self.runtime.get().is_none()
+            && let Ok(runtime) = Handle::try_current()
+        {
+            self.runtime.set(runtime).ok();
+        }
         let mut waiting = self.waiting.lock();
         if !waiting.is_closed {
             waiting.jobs.push_back(Job {
                 run,
                 waits_for_disk: mode != Mode::Deferred,
             });
-            if waiting.jobs.len() == 1 {
+            if matches!(waiting.jobs.len(), 1 | AMPLE_JOBS) {
                 self.posted.notify_one();
             }
         }
@@ -117,30 +134,39 @@ impl Inbox {
         self.waiting.lock().jobs.clear();
     }
 
-    /// Jobs came while the last group was written, so there is load. Larger groups then cost less for each job.
+    /// Whether none of the runtime's workers is idle.
+    fn is_runtime_saturated(&self) -> bool {
+        self.runtime.get().is_some_and(|runtime| {
+            let metrics = runtime.metrics();
+            // The count is odd while a worker is parked.
+            (0..metrics.num_workers())
+                .all(|worker| metrics.worker_park_unpark_count(worker).is_multiple_of(2))
+        })
+    }
+
+    /// While the CPU is what limits the senders, an early reply is of no use to them, and a larger group saves CPU.
     fn linger(&self, waiting: &mut MutexGuard<Waiting>) {
-        for _ in 0..LINGER_STEPS {
-            let count = waiting.jobs.len();
-            if count < AMPLE_JOBS {
-                self.posted.wait_for(waiting, LINGER_STEP);
-            }
-            if waiting.jobs.len() == count {
+        for step in LINGER_STEPS {
+            if waiting.jobs.len() >= AMPLE_JOBS || !self.is_runtime_saturated() {
                 return;
             }
+            self.posted.wait_for(waiting, step);
         }
     }
 
     /// Waits for jobs until `deadline`, and moves them to `jobs`. Says whether the inbox is still open.
-    pub fn collect(&self, jobs: &mut VecDeque<Job>, deadline: Instant) -> bool {
+    ///
+    /// `last_commit` is the size of the last commit in bytes.
+    pub fn collect(&self, jobs: &mut VecDeque<Job>, deadline: Instant, last_commit: u64) -> bool {
         let mut waiting = self.waiting.lock();
-        if jobs.is_empty() && waiting.jobs.is_empty() {
-            self.posted.wait_while_until(
-                &mut waiting,
-                |waiting| waiting.jobs.is_empty() && !waiting.is_closed,
-                deadline,
-            );
-        } else if jobs.is_empty() && waiting.jobs.iter().any(|job| job.waits_for_disk) {
-            self.linger(&mut waiting);
+        if jobs.is_empty() {
+            let is_idle = |waiting: &mut Waiting| waiting.jobs.is_empty() && !waiting.is_closed;
+            self.posted
+                .wait_while_until(&mut waiting, is_idle, deadline);
+            let needs_sync = waiting.jobs.iter().any(|job| job.waits_for_disk);
+            if needs_sync && WORTH_LINGERING.contains(&last_commit) {
+                self.linger(&mut waiting);
+            }
         }
         jobs.append(&mut waiting.jobs);
         !waiting.is_closed

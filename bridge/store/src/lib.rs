@@ -24,6 +24,7 @@ mod document;
 mod error;
 mod failures;
 mod format1;
+mod fresh;
 mod ids;
 mod inbox;
 mod janitor;

@@ -70,17 +70,17 @@ impl Queue {
 
     /// An entry without its large payload, unless it has just been removed, or is damaged.
     pub(crate) fn stored(&self, number: u64) -> Result<Option<Stored>> {
-        let view = self.view.borrow();
-        let position = view
-            .fresh
-            .binary_search_by_key(&number, |(known, _)| *known);
-        let fresh = position.ok().map(|position| view.fresh[position].1.clone());
-        drop(view);
-        let stored = match fresh {
-            Some(stored) => Some(stored),
-            None => self.content.stored(self.id, number)?,
-        };
+        let stored = self.content.stored(self.id, number)?;
         stored.map_or(Ok(None), |stored| self.with_small_body(number, stored))
+    }
+
+    /// As [`Self::stored`], for the queue's consumer.
+    pub(crate) fn consume(&self, number: u64) -> Result<Option<Stored>> {
+        let fresh = self.view.borrow().fresh.lock().take(number);
+        match fresh {
+            Some(stored) => self.with_small_body(number, stored),
+            None => self.stored(number),
+        }
     }
 
     /// Reads a payload that is stored apart only because many queues share it.

@@ -6,7 +6,7 @@ use crate::{
     error::Result,
     failures::{Failure, fresh_retry},
     numbers::Set,
-    page::Stored,
+    page::{Body, Stored},
     queue::Queue,
 };
 
@@ -19,6 +19,8 @@ pub struct Queued {
     pub payload_len: usize,
     /// Its earlier attempts, if it has failed before or has been replayed.
     pub retry: Option<Retry>,
+    /// Where a large payload is.
+    body: Option<Body>,
 }
 
 /// It sees each commit that has resolved. It keeps nothing in memory itself, since all readers share one cache.
@@ -56,7 +58,7 @@ impl Reader {
         }
         let is_retrying = view.sets[Set::Retrying].contains(number);
         drop(view);
-        let Some(Stored { body, entry }) = self.queue.stored(number)? else {
+        let Some(Stored { body, entry }) = self.queue.consume(number)? else {
             return Ok(None);
         };
         let mut retry = None;
@@ -77,6 +79,7 @@ impl Reader {
             entry,
             payload_len,
             retry,
+            body,
         }))
     }
 
@@ -87,9 +90,7 @@ impl Reader {
         }
         let is_queued = self.queue.view.borrow().sets[Set::Queued].contains(queued.number);
         if is_queued
-            && let Some(Stored {
-                body: Some(body), ..
-            }) = self.queue.stored(queued.number)?
+            && let Some(body) = queued.body
             && let Some(payload) = self
                 .queue
                 .content

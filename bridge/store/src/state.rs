@@ -11,10 +11,10 @@ use crate::{
     codec::decode,
     disk::Committer,
     error::{Error, Result},
+    fresh::FreshEntry,
     keys::{Key, QueueId, Table},
     ledger::{Ledger, Purpose, Weight},
     numbers::{Set, Sets},
-    page::Stored,
 };
 
 pub struct QueueState {
@@ -23,7 +23,7 @@ pub struct QueueState {
     pub is_over_share: bool,
     pub open_page: Option<OpenPage>,
     /// The entries that the current group has added, for a consumer that has caught up.
-    pub fresh: Vec<(u64, Stored)>,
+    pub fresh: Vec<FreshEntry>,
 }
 
 /// The page that a queue's entries are added to. It ends with its round at the latest.
@@ -67,7 +67,7 @@ pub type Changes = BTreeMap<QueueId, BTreeSet<(Set, u64)>>;
 pub struct State {
     pub queues: BTreeMap<QueueId, QueueState>,
     pub last_queue: u32,
-    /// The memory of the fresh entries, here and with the readers.
+    /// At least the memory of the fresh entries, here and with the readers.
     pub fresh_bytes: usize,
     touched: BTreeSet<QueueId>,
     unsaved: Changes,

@@ -16,6 +16,7 @@ use crate::{
     disk::{Committer, Room, compressed_size},
     document::{Document, StoredDocument},
     error::{Full, Result},
+    fresh::{FRESH_BYTES, FreshEntry},
     ids::IdIndex,
     keys::{Key, QueueId, Table, document_key},
     ledger::{Ledger, Purpose, Weight},
@@ -31,8 +32,6 @@ const FULL_PAGE: Weight = Weight {
     packed: 31 << 10,
     bodies: 1 << 20,
 };
-/// How much memory the entries may take that are kept for consumers that have caught up, for all queues together.
-pub(crate) const FRESH_BYTES: usize = 4 << 20;
 
 /// What a webhook's filter remembers under one key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -208,8 +207,13 @@ impl<'a> Txn<'a> {
             queue.set(Set::Queued, number, true);
             queue.ledger.held.add(weight);
             if has_fresh_room {
-                queue.fresh.push((number, stored));
-                self.state.fresh_bytes += self.scratch.len() + 2 * size_of::<Stored>();
+                let bytes = self.scratch.len() + size_of::<FreshEntry>();
+                queue.fresh.push(FreshEntry {
+                    number,
+                    stored,
+                    bytes,
+                });
+                self.state.fresh_bytes += bytes;
             }
         }
         Ok(())

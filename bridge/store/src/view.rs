@@ -13,11 +13,11 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{
+    fresh::{FRESH_BYTES, Fresh},
     keys::QueueId,
     ledger::{Ledger, Purpose},
     loss::Loss,
     numbers::Sets,
-    page::Stored,
     share::{Growth, Shares},
     space::{Level, Usage},
     state::{Changes, State},
@@ -26,8 +26,7 @@ use crate::{
 pub struct View {
     pub ledger: Ledger,
     pub sets: Sets,
-    /// The latest entries in the order of their numbers, so that a consumer that has caught up decodes nothing.
-    pub fresh: Vec<(u64, Stored)>,
+    pub fresh: Mutex<Fresh>,
 }
 
 /// How a queue stands to its share.
@@ -66,7 +65,7 @@ impl Shown {
                     dropped.standing.is_over.store(false, Relaxed);
                     dropped.view.send_modify(|view| {
                         view.sets = Sets::default();
-                        view.fresh = Vec::new();
+                        view.fresh = Mutex::default();
                     });
                 }
                 continue;
@@ -75,14 +74,16 @@ impl Shown {
                 view: watch::Sender::new(View {
                     ledger: queue.ledger.clone(),
                     sets: Sets::default(),
-                    fresh: Vec::new(),
+                    fresh: Mutex::default(),
                 }),
                 standing: Arc::default(),
                 growth: Growth::new(now, queue.ledger.held_bytes()),
             });
             shown.view.send_modify(|view| {
                 view.ledger = queue.ledger.clone();
-                view.fresh.extend(std::mem::take(&mut queue.fresh));
+                view.fresh
+                    .get_mut()
+                    .extend(std::mem::take(&mut queue.fresh));
                 for &(set, index) in chunks {
                     view.sets[set].set_chunk(index, queue.sets[set].chunk(index));
                 }
@@ -103,7 +104,19 @@ impl Shown {
     pub fn clear_fresh(&self, state: &mut State) {
         if state.fresh_bytes > 0 {
             state.fresh_bytes = 0;
-            self.change_quietly(|_, view| view.fresh = Vec::new());
+            self.change_quietly(|_, view| view.fresh = Mutex::default());
+        }
+    }
+
+    /// Near the limit, counts what the consumers have taken. If they lag, the rest is dropped to make room.
+    pub fn make_fresh_room(&self, state: &mut State) {
+        let is_near_limit = |state: &State| state.fresh_bytes >= FRESH_BYTES / 8 * 7;
+        if is_near_limit(state) {
+            state.fresh_bytes = 0;
+            self.change_quietly(|_, view| state.fresh_bytes += view.fresh.get_mut().bytes);
+        }
+        if is_near_limit(state) {
+            self.clear_fresh(state);
         }
     }
 

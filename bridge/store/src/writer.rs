@@ -21,7 +21,7 @@ use crate::{
     owner::Owners,
     space::{Level, Space},
     state::State,
-    txn::{FRESH_BYTES, Txn},
+    txn::Txn,
     view::Shown,
 };
 
@@ -33,8 +33,6 @@ const MEASURE_INTERVAL: Duration = Duration::from_millis(100);
 const IDLE_TICK: Duration = Duration::from_secs(1);
 /// How often it looks whether the filer has finished.
 const FILING_TICK: Duration = Duration::from_millis(5);
-/// The caches are emptied after this long without a job.
-const CACHE_LIFETIME: Duration = Duration::from_secs(5);
 
 pub(crate) struct Writer {
     committer: Committer,
@@ -48,9 +46,10 @@ pub(crate) struct Writer {
     pub incidents: Arc<Incidents>,
     /// When the deferred writes must be synced.
     sync_due: Option<Instant>,
+    /// About how many bytes the last commit had.
+    last_commit: u64,
     measured_at: Instant,
     ticked_at: Instant,
-    last_job_at: Instant,
 }
 
 impl Writer {
@@ -68,9 +67,9 @@ impl Writer {
             shown: Arc::default(),
             incidents,
             sync_due: None,
+            last_commit: 0,
             measured_at: now,
             ticked_at: now,
-            last_job_at: now,
         };
         writer
             .shown
@@ -85,7 +84,9 @@ impl Writer {
     pub fn run(mut self) -> Result<()> {
         let mut jobs = VecDeque::new();
         loop {
-            let is_open = self.inbox.collect(&mut jobs, self.next_work());
+            let is_open = self
+                .inbox
+                .collect(&mut jobs, self.next_work(), self.last_commit);
             let now = Instant::now();
             if !is_open && jobs.is_empty() {
                 return self.close();
@@ -126,15 +127,12 @@ impl Writer {
         } else if now - self.measured_at >= MEASURE_INTERVAL {
             self.measure(now)?;
         }
-        let is_tick = now - self.ticked_at >= IDLE_TICK;
-        if is_tick || self.state.fresh_bytes >= FRESH_BYTES / 4 * 3 {
-            self.shown.clear_fresh(&mut self.state);
-        }
-        if is_tick {
+        self.shown.make_fresh_room(&mut self.state);
+        if now - self.ticked_at >= IDLE_TICK {
             self.ticked_at = now;
-            if now - self.last_job_at >= CACHE_LIFETIME {
-                self.content.clear_caches();
-            }
+            // What is in use is soon read again, and the rest would only hold memory.
+            self.shown.clear_fresh(&mut self.state);
+            self.content.clear_caches();
         }
         Ok(())
     }
@@ -234,7 +232,6 @@ impl Writer {
         {
             replies.push((job.run)(&mut txn)?);
             waits_for_disk |= job.waits_for_disk;
-            self.last_job_at = now;
         }
         let was_split = txn.committer.round_id() != round_id;
         for damage in self.content.take_damage() {
@@ -243,6 +240,7 @@ impl Writer {
         let new_losses = txn.new_losses;
 
         if waits_for_disk || new_losses > 0 || self.sync_due.is_some_and(|due| due <= now) {
+            self.last_commit = self.committer.unsynced_bytes();
             self.sync()?;
         } else if self.committer.unsynced_bytes() > 0 || self.state.has_unsaved() {
             self.sync_due.get_or_insert(now + DEFERRAL);

@@ -5,10 +5,11 @@ use std::sync::LazyLock;
 use minijinja::{Environment, State, UndefinedBehavior, Value};
 
 use crate::{
+    arithmetic,
     compare::{self, Comparison, Literal},
     dialect, escape, filters,
     limits::MAX_STEPS,
-    number, rewrite, scope, topic_levels,
+    rewrite, scope, topic_levels,
 };
 
 pub static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
@@ -21,8 +22,8 @@ pub static TEMPLATES: LazyLock<Environment> = LazyLock::new(|| {
 
     environment.add_filter(rewrite::COMPARE, compare::compare);
     environment.add_filter(rewrite::NOT, compare::not);
-    environment.add_filter(rewrite::CALCULATE, number::calculate);
-    environment.add_filter(rewrite::NEGATE, number::negate);
+    environment.add_filter(rewrite::CALCULATE, arithmetic::calculate);
+    environment.add_filter(rewrite::NEGATE, arithmetic::negate);
     environment.add_filter(rewrite::SLICEABLE, filters::sliceable);
 
     environment.add_filter(rewrite::LAST, scope::last);

@@ -11,9 +11,10 @@ use minijinja::{
 use minijinja_contrib::pycompat;
 
 use crate::{
+    arithmetic::{self, Operator},
     error::invalid,
     escape::URL_VALUE,
-    number::{self, Number, Operator},
+    number::Number,
     print,
     values::{self, Raw},
 };
@@ -229,7 +230,7 @@ pub fn sum(
     }
     let mut total = first;
     for (number, _) in items.numbers {
-        total = number::calculate(&total, &Operator(BinOpKind::Add), &number.into())?;
+        total = arithmetic::calculate(&total, &Operator(BinOpKind::Add), &number.into())?;
     }
     Ok(total)
 }

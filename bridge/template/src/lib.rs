@@ -13,6 +13,7 @@
 
 mod almost_json;
 mod arguments;
+mod arithmetic;
 mod attachment;
 mod check;
 mod compare;

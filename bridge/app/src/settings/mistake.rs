@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::anyhow;
 use figment::error::Kind;
 
-use super::PREFIX;
+use super::variables::PREFIX;
 
 /// One line that names the key and where it was set. It quotes no line of the file, which may hold a secret.
 pub fn describe(error: figment::Error, file: Option<&Path>) -> anyhow::Error {

@@ -7,6 +7,7 @@ mod kubernetes;
 mod mistake;
 mod ports;
 mod tls;
+mod variables;
 
 use std::{
     fs::File,
@@ -41,12 +42,12 @@ use self::{
     broker::Broker,
     mistake::describe,
     ports::{Admin, Ingest},
+    variables::{PREFIX, items},
 };
 
 const DEFAULT_FILE: &str = "mqhook.toml";
 /// The settings of the system's service, so that the CLI finds that service from any directory.
 const SYSTEM_FILE: &str = "/etc/mqhook/mqhook.toml";
-const PREFIX: &str = "MQHOOK_";
 
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -354,13 +355,6 @@ impl Settings {
         }
         reloaded
     }
-}
-
-/// The items of a list. Each text in it may have several, since a variable can only be text.
-fn items(list: &[String]) -> impl Iterator<Item = &str> {
-    list.iter()
-        .flat_map(|text| text.split([',', ' ']))
-        .filter(|item| !item.is_empty())
 }
 
 /// The `MQHOOK_` variables that the file names as holding a secret, without that prefix.

@@ -8,7 +8,7 @@ use ipnet::IpNet;
 use mqhook_core::{secret::Secret, time::Span};
 use serde::Deserialize;
 
-use super::{address::Address, admin_url::AdminUrl, items, tls::Certificate};
+use super::{address::Address, admin_url::AdminUrl, tls::Certificate, variables::items};
 
 #[derive(Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -99,7 +99,7 @@ pub fn read(
     unknown_fields: &mut BTreeSet<String>,
 ) -> Result<Vec<Account>, Unusable> {
     let mut reader = Reader {
-        prefix: format!("{source}:"),
+        prefix: [source, ":"].concat(),
         ..Reader::default()
     };
     std::mem::swap(&mut reader.unknown_fields, unknown_fields);
@@ -189,7 +189,7 @@ impl Reader {
                 format!("is over {} bytes; give an external_id", ids::MAX_LENGTH),
             ));
         }
-        let id = format!("{}{key}", self.prefix);
+        let id = [&*self.prefix, &key].concat();
 
         let mut head = Record::default();
         head.text("external_id", Some(&id));
@@ -241,14 +241,8 @@ impl Reader {
             .or(domain.id()?)
             .or_else(|| ids::slug(name.as_deref()?));
         let mut record = Record::default();
-        record.text(
-            "id",
-            Some(&format!(
-                "{}org:{}",
-                self.prefix,
-                key.as_deref().unwrap_or(account_key)
-            )),
-        );
+        let id = [&self.prefix, "org:", key.as_deref().unwrap_or(account_key)].concat();
+        record.text("id", Some(&id));
         record.text("domain", domain.text()?.as_deref());
         record.text("name", name.as_deref());
         record.text("url", url.text()?.as_deref());
@@ -281,7 +275,7 @@ impl Reader {
         let payee = payee.text()?;
         let memo = memo.text()?;
         let id = match &external_id {
-            Some(external_id) => format!("{}{external_id}", self.prefix),
+            Some(external_id) => [&*self.prefix, external_id].concat(),
             None => {
                 let texts = [
                     amount.as_deref(),

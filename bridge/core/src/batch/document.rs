@@ -11,7 +11,7 @@ use serde::{
 };
 
 use super::{error::Unusable, fields::spells};
-use crate::json::{Kind, NotAnObject, Object, without_byte_order_mark};
+use crate::json::{self, Kind, NotAnObject, Object};
 
 /// The most accounts and transactions in one batch. Each costs far more to store than the three bytes of `{},`.
 const MAX_RECORDS: usize = 50_000;
@@ -44,16 +44,12 @@ enum Node<'a> {
 impl<'a> Document<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, Unusable> {
         let records = Cell::new(0);
-        let mut json = serde_json::Deserializer::from_slice(without_byte_order_mark(body));
         let parser = Parser {
             lists: &LISTS,
             records: &records,
             is_list: false,
         };
-        let cause = match parser
-            .deserialize(&mut json)
-            .and_then(|node| json.end().map(|()| node))
-        {
+        let cause = match json::parse(body, parser) {
             Ok(Node::Object(document)) => return Ok(*document),
             Ok(other) => NotAnObject::Other(other.kind()).to_string(),
             Err(_) if records.get() > MAX_RECORDS => {

@@ -14,7 +14,7 @@ pub fn spells(key: &str, field: &str) -> bool {
             .filter(|byte| !b"_- ".contains(byte))
             .map(|byte| byte.to_ascii_lowercase())
     }
-    letters(key).eq(letters(field))
+    key == field || letters(key).eq(letters(field))
 }
 
 /// The fields that one kind of object has.
@@ -234,11 +234,9 @@ impl Record {
             out.push(b'}');
         });
         self.content.truncate(content_so_far);
-        self.content.extend(
-            [key.as_bytes(), b"{", &record.content, b"}"]
-                .into_iter()
-                .flatten(),
-        );
+        for part in [key.as_bytes(), b"{", &record.content, b"}"] {
+            self.content.extend_from_slice(part);
+        }
     }
 
     pub fn object(&mut self, field: Field) -> Result<(), Unusable> {

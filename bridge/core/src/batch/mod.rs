@@ -92,7 +92,9 @@ fn write_list<T>(
     items: impl IntoIterator<Item = T>,
     mut write_open: impl FnMut(&mut Vec<u8>, T),
 ) {
-    out.extend([b",\"", key.as_bytes(), b"\":["].into_iter().flatten());
+    for part in [b",\"", key.as_bytes(), b"\":["] {
+        out.extend_from_slice(part);
+    }
     for (index, item) in items.into_iter().enumerate() {
         if index > 0 {
             out.push(b',');

@@ -63,7 +63,10 @@ impl<'a> Signature<'a> {
         }
 
         let decode = |item: &str| match formula.encoding {
-            Encoding::Hex => hex::decode(item).ok(),
+            Encoding::Hex => {
+                let mut bytes = vec![0; item.len() / 2];
+                hex::decode_to_slice(item, &mut bytes).ok().map(|()| bytes)
+            }
             Encoding::Base64 => STANDARD.decode(item).ok(),
         };
         let candidates = items().filter_map(|item| decode(item.strip_prefix(&formula.prefix)?));

@@ -129,9 +129,16 @@ impl Dispatcher {
         }
     }
 
-    fn write(&self, plan: Plan, txn: &mut Txn) -> Result<()> {
+    fn write(&self, mut plan: Plan, txn: &mut Txn) -> Result<()> {
         self.count(&plan);
         let routes = &plan.routes.routes;
+        // With one webhook, nothing needs a copy of the entry.
+        if let ([(places, entry)], []) = (&plan.plain[..], &plan.steps[..])
+            && let [route] = &routes[places.clone()]
+        {
+            let entry = plan.entries.swap_remove(*entry);
+            return txn.append(route.queue.id(), entry).map(drop);
+        }
         for (places, entry) in plan.plain {
             for route in &routes[places] {
                 txn.append(route.queue.id(), plan.entries[entry].clone())?;

@@ -13,6 +13,7 @@ use mqhook_core::{
     time::UnixMillis,
     topic,
 };
+use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::{filter::Readings, route::Screened, webhook::Webhook};
@@ -38,9 +39,9 @@ enum Way {
 #[derive(Default)]
 pub struct Matches {
     /// The forms of the message. Many webhooks share each one.
-    pub entries: Vec<Entry>,
+    pub entries: SmallVec<Entry, 1>,
     /// Each webhook's place, in ascending order, with the place of its entry.
-    pub webhooks: Vec<(usize, usize)>,
+    pub webhooks: SmallVec<(usize, usize), 4>,
 }
 
 /// A leading wildcard does not reach these, so that a webhook on `#` cannot loop or leak pushes.
@@ -67,8 +68,8 @@ impl Index {
         index
     }
 
-    fn ways(&self, topic: &str, event_name: Option<&str>) -> Vec<(usize, Way)> {
-        let mut ways = Vec::new();
+    fn ways(&self, topic: &str, event_name: Option<&str>) -> SmallVec<(usize, Way), 4> {
+        let mut ways = SmallVec::new();
         if let Some(name) = event_name {
             ways.extend(self.events.matches(name).map(|&place| (place, Way::Events)));
         }

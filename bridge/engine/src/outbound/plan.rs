@@ -9,6 +9,7 @@ use mqhook_core::{
     time::UnixMillis,
     timers::Signal,
 };
+use smallvec::SmallVec;
 use uuid::Uuid;
 
 use super::{
@@ -48,9 +49,9 @@ pub struct Arrival<'a> {
 /// for a slow disk.
 pub struct Plan {
     pub routes: Arc<Routes>,
-    pub entries: Vec<Entry>,
+    pub entries: SmallVec<Entry, 1>,
     /// Neighbouring routes that simply get the same entry, with the place of that entry.
-    pub plain: Vec<(Range<usize>, usize)>,
+    pub plain: SmallVec<(Range<usize>, usize), 1>,
     pub steps: Vec<Step>,
 }
 
@@ -154,7 +155,7 @@ impl Routes {
         let mut plan = Plan {
             routes: self.clone(),
             entries,
-            plain: Vec::new(),
+            plain: SmallVec::new(),
             steps: Vec::new(),
         };
         for (place, mut entry) in webhooks {

@@ -17,7 +17,7 @@ use mqhook_engine::{
     control::{Caller, Role},
 };
 
-use super::{Shared, error::ApiError};
+use super::{error::ApiError, handler::Shared};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {

@@ -3,6 +3,7 @@
 mod access;
 mod error;
 mod extract;
+mod handler;
 mod openapi;
 mod routes;
 mod standby;
@@ -11,7 +12,7 @@ use std::{sync::Arc, time::Duration};
 
 use axum::{
     Extension, Json, Router,
-    extract::{DefaultBodyLimit, State},
+    extract::DefaultBodyLimit,
     middleware,
     routing::{any, get},
 };
@@ -26,8 +27,6 @@ pub(crate) use self::{access::Authenticated, error::ApiError};
 
 const HEADER_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_BODY: usize = 4 << 20;
-
-type Shared = State<Arc<Engine>>;
 
 pub struct AdminPort(Router);
 

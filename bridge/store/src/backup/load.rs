@@ -15,6 +15,7 @@ use crate::{
     disk::{Committer, Room, Sizes},
     document::StoredDocument,
     error::Result,
+    fresh::FRESH_BYTES,
     keys::{QueueId, Table},
     ledger::{Ledger, Purpose},
     numbers::Set,
@@ -22,7 +23,7 @@ use crate::{
     page::{Body, LARGEST_INLINE, Receipt, Stored},
     space::require_room,
     state::State,
-    txn::{FRESH_BYTES, Txn},
+    txn::Txn,
 };
 
 /// The quota that the store will have is not known, so the files are small enough for any.

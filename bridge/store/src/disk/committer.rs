@@ -16,7 +16,7 @@ use super::{
     filer::{Filer, Footprint, Room},
     files::MESSAGES,
     frame::Effort,
-    image::Frozen,
+    image::Image,
     journal::Journal,
     read::Disk,
     tree::Summary,
@@ -34,6 +34,9 @@ const ROUND_KEYS: usize = 8192;
 /// A round that filled more slowly than this, in bytes a second, is compressed thoroughly.
 const QUIET_RATE: f64 = 2e6;
 
+/// How much of the buffer for encoding is kept.
+const SCRATCH: usize = 16 << 10;
+
 /// The units in which disk is taken and given back. They are small beside the quota.
 #[derive(Clone, Copy)]
 pub struct Sizes {
@@ -49,6 +52,22 @@ impl Sizes {
             round: unit.clamp(32 << 10, 2 << 20),
             file: unit.clamp(32 << 10, 8 << 20),
         }
+    }
+}
+
+/// What the writer hands out for an image, so that the slow part runs on another thread.
+pub struct Frozen {
+    unfiled: Values,
+    /// Of the last commit in it.
+    serial: u64,
+    pub position: Position,
+    filer: Arc<Mutex<Filer>>,
+}
+
+impl Frozen {
+    /// `None` if the store has moved on too far, and must be frozen again.
+    pub fn into_image(self) -> Result<Option<Image>> {
+        self.filer.lock().image(self.unfiled, self.serial)
     }
 }
 
@@ -71,6 +90,8 @@ pub struct Committer {
     filing: Option<JoinHandle<Result<Footprint>>>,
     /// The writes that are not yet in the journal.
     unsynced: Vec<u8>,
+    /// Where values are encoded.
+    scratch: Vec<u8>,
     round: Round,
     /// The serial number of the last commit before the round.
     round_id: u64,
@@ -142,6 +163,7 @@ impl Committer {
             journal,
             filing: None,
             unsynced: Vec::new(),
+            scratch: Vec::new(),
             round,
             round_id: unfiled.last,
             round_began: Instant::now(),
@@ -155,20 +177,17 @@ impl Committer {
     }
 
     pub fn encode(&mut self, key: Key, value: &impl Serialize) -> Result<()> {
-        self.put(key, postcard::to_vec(value)?.into());
+        self.scratch.clear();
+        postcard::to_extend(value, &mut self.scratch)?;
+        self.put(key, Bytes::copy_from_slice(&self.scratch));
+        self.scratch.shrink_to(SCRATCH);
         Ok(())
     }
 
     /// Adds to a value that this round began, or begins one.
     pub fn append(&mut self, key: &Key, bytes: &[u8]) {
-        let mut round = self.round.write();
-        // A replica's rounds end at other points, so the record must say where a value begins.
-        let op = match round.get(key) {
-            None | Some(Value::Removed) => Op::Put,
-            Some(_) => Op::Append,
-        };
+        let op = apply(&mut self.round.write(), Op::Append, key, bytes);
         op.encode(key, bytes, &mut self.unsynced);
-        apply(&mut round, Op::Append, key, bytes);
     }
 
     /// `size` is about how many bytes that frees.

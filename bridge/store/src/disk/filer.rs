@@ -5,10 +5,7 @@
 use std::{
     collections::HashMap,
     path::{Path, PathBuf},
-    sync::{
-        Arc, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, Weak, atomic::Ordering::Relaxed},
     time::{Duration, Instant},
 };
 
@@ -17,7 +14,7 @@ use bytes::Bytes;
 use super::{
     files::{FileId, Place, Pointer},
     frame::{Effort, Encoded, frames},
-    image::{Image, overlay},
+    image::{Image, Pin, overlay},
     inventory::Inventory,
     journal::Unfiled,
     read::Disk,
@@ -58,18 +55,6 @@ pub struct Room {
     pub is_short: bool,
     pub is_full: bool,
     pub disk_free: u64,
-}
-
-/// Keeps the files that a backup reads, unless the store fills up.
-pub struct Pin {
-    last_file: FileId,
-    is_cancelled: AtomicBool,
-}
-
-impl Pin {
-    pub fn is_cancelled(&self) -> bool {
-        self.is_cancelled.load(Relaxed)
-    }
 }
 
 pub struct Filer {

@@ -7,7 +7,10 @@ use std::{
     io::{Read, Seek, SeekFrom, Write},
     ops::Range,
     path::Path,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use bytes::Bytes;
@@ -15,15 +18,13 @@ use parking_lot::Mutex;
 use tempfile::SpooledTempFile;
 
 use super::{
-    filer::{Filer, Pin},
-    files::Files,
+    files::{FileId, Files},
     tree::Slot,
     values::{Op, Values, ops},
 };
 use crate::{
     error::{Error, Result},
     keys::Key,
-    upstream::Position,
 };
 
 /// The index has one key for about this many bytes.
@@ -31,19 +32,15 @@ const CHUNK: usize = 4 << 10;
 /// Up to this size the copy stays in memory, so that a small store can be backed up from a full disk.
 const IN_MEMORY: usize = 4 << 20;
 
-/// What the writer hands out for an image, so that the slow part runs on another thread.
-pub struct Frozen {
-    pub(super) unfiled: Values,
-    /// Of the last commit in it.
-    pub serial: u64,
-    pub position: Position,
-    pub(super) filer: Arc<Mutex<Filer>>,
+/// Keeps the files that a backup reads, unless the store fills up.
+pub struct Pin {
+    pub(super) last_file: FileId,
+    pub(super) is_cancelled: AtomicBool,
 }
 
-impl Frozen {
-    /// `None` if the store has moved on too far, and must be frozen again.
-    pub fn into_image(self) -> Result<Option<Image>> {
-        self.filer.lock().image(self.unfiled, self.serial)
+impl Pin {
+    pub fn is_cancelled(&self) -> bool {
+        self.is_cancelled.load(Relaxed)
     }
 }
 

@@ -74,13 +74,19 @@ pub fn ops(mut content: &[u8]) -> impl Iterator<Item = (Op, &[u8], &[u8])> {
     })
 }
 
-pub fn apply(values: &mut Values, op: Op, key: &Key, bytes: &[u8]) {
-    let value = match (op, values.get_mut(key)) {
-        (Op::Append, Some(Value::Growing(known))) => return known.extend_from_slice(bytes),
-        (Op::Append, Some(Value::Whole(known))) => Value::Growing([known, bytes].concat()),
-        (Op::Append, _) => Value::Growing(bytes.into()),
-        (Op::Put, _) => Value::Whole(Bytes::copy_from_slice(bytes)),
-        (Op::Remove, _) => Value::Removed,
+/// Gives the op that has the same effect in any round: an append that begins a value is a put. A replica needs that,
+/// since its rounds end at other points.
+pub fn apply(values: &mut Values, op: Op, key: &Key, bytes: &[u8]) -> Op {
+    let (value, effect) = match (op, values.get_mut(key)) {
+        (Op::Append, Some(Value::Growing(known))) => {
+            known.extend_from_slice(bytes);
+            return op;
+        }
+        (Op::Append, Some(Value::Whole(known))) => (Value::Growing([known, bytes].concat()), op),
+        (Op::Append, _) => (Value::Growing(bytes.into()), Op::Put),
+        (Op::Put, _) => (Value::Whole(Bytes::copy_from_slice(bytes)), op),
+        (Op::Remove, _) => (Value::Removed, op),
     };
     values.insert(key.clone(), value);
+    effect
 }

@@ -15,10 +15,10 @@ use super::operators::{
     is_literal,
 };
 use crate::{
+    arithmetic::Operator,
     compare::{Comparison, Literal},
     context::Needs,
     limits::MAX_NESTING,
-    number::Operator,
     scope::PAYLOAD_BYTES,
 };
 

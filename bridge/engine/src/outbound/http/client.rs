@@ -27,6 +27,8 @@ use super::{
 };
 use crate::{fields::FieldError, outbound::definition::WebhookFields};
 
+pub const AGENT: &str = concat!("mqhook/", env!("CARGO_PKG_VERSION"));
+
 type Shared = http2::SendRequest<Full<Bytes>>;
 
 pub struct Endpoint {

@@ -8,6 +8,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::future::Either;
 use http::{Request, response};
 use http_body_util::{BodyExt, Full};
 use hyper::{
@@ -132,23 +133,27 @@ impl Connection {
         kept: &mut Option<Self>,
     ) -> Result<Response, Failure> {
         let Self { sender, driver, .. } = &mut self;
-        let request = async {
-            sender.ready().await?;
-            sender.send_request(request).await
-        };
-        let talk = receive(request, is_reply, deadline);
-        let outcome = {
-            let mut talk = pin!(talk);
-            let both = poll_fn(|context| {
-                if let Poll::Ready(outcome) = talk.as_mut().poll(context) {
+        let response = {
+            // A connection that was kept is ready. With its request queued at once, one poll of the driver sends it.
+            let response = if sender.is_ready() {
+                Either::Left(sender.send_request(request))
+            } else {
+                Either::Right(Box::pin(async {
+                    sender.ready().await?;
+                    sender.send_request(request).await
+                }))
+            };
+            let mut response = pin!(receive(response, is_reply, deadline));
+            let driven = poll_fn(|context| {
+                // This comes first, since a flood would use up the task's budget and keep the timeout from firing.
+                if let Poll::Ready(outcome) = response.as_mut().poll(context) {
                     return Poll::Ready(outcome);
                 }
                 driver.take_if(|driver| driver.as_mut().poll(context).is_ready());
-                talk.as_mut().poll(context)
+                response.as_mut().poll(context)
             });
-            both.await
+            driven.await?
         };
-        let response = outcome?;
         *kept = (response.body_end == BodyEnd::Complete && self.driver.is_some()).then_some(self);
         Ok(response)
     }

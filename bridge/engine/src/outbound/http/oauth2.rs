@@ -14,7 +14,10 @@ use mqhook_template::{Template, url_encoded};
 use tokio::{sync::Mutex, time::Instant};
 
 use super::{
-    client::Endpoint, connection::Response, policy::AddressPolicy, redact::HIDDEN, request::AGENT,
+    client::{AGENT, Endpoint},
+    connection::Response,
+    policy::AddressPolicy,
+    redact::HIDDEN,
     target::Target,
 };
 use crate::{

@@ -29,6 +29,13 @@ pub(super) const TEXT: HeaderValue = HeaderValue::from_static("text/plain; chars
 /// A publisher's text in a header: unchanged if it is printable ASCII, and percent-encoded otherwise.
 fn header_safe(text: &str) -> Cow<'_, str> {
     const ENCODED: &AsciiSet = &CONTROLS.add(b' ');
+    // With no early exit, this check takes many bytes at a time.
+    if text
+        .bytes()
+        .fold(true, |is_safe, byte| is_safe & byte.is_ascii_graphic())
+    {
+        return text.into();
+    }
     utf8_percent_encode(text, ENCODED).into()
 }
 

@@ -15,7 +15,7 @@ use mqhook_core::{
 use mqhook_template::{Image, NamedSecrets, Needs, Place, Template, preset::Preset, syntax};
 
 use super::{
-    client::Endpoint,
+    client::{AGENT, Endpoint},
     discord, home_assistant,
     oauth2::Issuer,
     policy::AddressPolicy,
@@ -28,7 +28,6 @@ use crate::{
     outbound::definition::{Method, WebhookFields},
 };
 
-pub const AGENT: &str = concat!("mqhook/", env!("CARGO_PKG_VERSION"));
 /// Headers that a webhook cannot set, beside those of the signature, because they frame the request.
 const FRAMING: [&str; 6] = [
     "content-length",
@@ -293,7 +292,7 @@ impl HttpSender {
             .scheme
             .sign(&self.key, previous, &signable, |name, value| {
                 headers.insert(
-                    name,
+                    HeaderName::from_static(name),
                     HeaderValue::try_from(value)
                         .expect("signatures, ids and names are printable ASCII"),
                 );

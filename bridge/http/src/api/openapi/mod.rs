@@ -10,6 +10,7 @@ use mqhook_engine::control::Role;
 use serde_json::{Map, Value, json};
 use utoipa::OpenApi;
 
+use self::schemas::entries;
 use super::{error::ApiError, routes};
 
 #[derive(OpenApi)]
@@ -58,10 +59,6 @@ pub fn document() -> Value {
     }});
     schemas::tidy(&mut document);
     document
-}
-
-fn entries(object: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
-    object.as_object_mut().into_iter().flatten()
 }
 
 /// Adds the token, the path's parameter, and the errors that come with them.

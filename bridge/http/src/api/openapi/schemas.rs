@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::entries;
+pub fn entries(object: &mut Value) -> impl Iterator<Item = (&String, &mut Value)> {
+    object.as_object_mut().into_iter().flatten()
+}
 
 const PREFIX: &str = "#/components/schemas/";
 

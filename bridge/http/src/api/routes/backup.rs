@@ -10,8 +10,7 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use tokio::{runtime::Handle, sync::mpsc};
 
-use super::Answer;
-use crate::api::Shared;
+use crate::api::handler::{Answer, Shared};
 
 /// A backup keeps message files from being deleted for as long as it runs, so a client that stops reading is given up.
 const READ_TIMEOUT: Duration = Duration::from_secs(60);

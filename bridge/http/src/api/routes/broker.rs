@@ -9,11 +9,10 @@ use mqhook_engine::control::{NewUser, Page, SessionView, UserView};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::Answer;
 use crate::api::{
-    Shared,
     error::ApiError,
     extract::{Body, Named},
+    handler::{Answer, Shared},
 };
 
 #[derive(Deserialize, IntoParams)]

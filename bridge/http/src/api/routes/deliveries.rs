@@ -6,10 +6,9 @@ use mqhook_engine::control::{DeliveryView, Page, Paging, Purged, Replayed, Selec
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::{Answer, JsonAnswer};
 use crate::api::{
-    Shared,
     extract::{Body, Named, PagedQuery, Query},
+    handler::{Answer, JsonAnswer, Shared},
 };
 
 #[derive(Deserialize, IntoParams)]

@@ -8,10 +8,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Answer, JsonAnswer};
 use crate::api::{
-    Shared,
     extract::{Body, PagedQuery, RawBody},
+    handler::{Answer, JsonAnswer, Shared},
 };
 
 /// An envelope. It may also have the envelope's other fields, such as `entity_label` and `context`.

@@ -14,18 +14,12 @@ mod webhooks;
 
 use std::sync::Arc;
 
-use axum::{Json, Router, handler::Handler, middleware, routing::on};
+use axum::{Router, handler::Handler, middleware, routing::on};
 use mqhook_engine::Engine;
 use utoipa::openapi::OpenApi;
 use utoipa_axum::{PathItemExt, paste, router::OpenApiRouter, routes};
 
-use super::{
-    access::{Access, authorize},
-    error::ApiError,
-};
-
-type Answer<T> = Result<T, ApiError>;
-type JsonAnswer<T> = Answer<Json<T>>;
+use super::access::{Access, authorize};
 
 /// Defines a function that routes the handlers, and one that describes them. `OpenApiRouter` alone does both at once,
 /// which would build every schema in a process that is never asked for them.

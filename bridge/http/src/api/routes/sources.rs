@@ -9,10 +9,9 @@ use mqhook_engine::control::{
 use serde::Deserialize;
 use utoipa::{IntoParams, ToSchema};
 
-use super::{Answer, JsonAnswer};
 use crate::api::{
-    Shared,
     extract::{Body, Named, PagedQuery, Query},
+    handler::{Answer, JsonAnswer, Shared},
 };
 
 #[derive(Deserialize, IntoParams)]

@@ -4,10 +4,9 @@ use axum::{Json, extract::State};
 use http::StatusCode;
 use mqhook_engine::control::{CreatedToken, NewToken, Page, TokenView};
 
-use super::Answer;
 use crate::api::{
-    Shared,
     extract::{Body, Named},
+    handler::{Answer, Shared},
 };
 
 /// List the tokens

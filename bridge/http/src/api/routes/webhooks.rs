@@ -7,10 +7,9 @@ use mqhook_engine::control::{
     WebhookView,
 };
 
-use super::{Answer, JsonAnswer};
 use crate::api::{
-    Shared,
     extract::{Body, Named},
+    handler::{Answer, JsonAnswer, Shared},
 };
 
 /// List the webhooks
