@@ -64,6 +64,7 @@ def state(key):
 def peers():
     with rmqtt() as peer:
         yield "rmqtt: 1,000/s", yardstick(f"mqtt http {STEADY}", peer)
+        yield "rmqtt: 1,000/s at QoS 0", yardstick(f"mqtt http {STEADY} --qos0", peer)
         yield "rmqtt: outbound", yardstick(f"mqtt http {FLAT_OUT}", peer)
     with mosquitto() as broker, node_red() as peer:
         # It does not say when it has subscribed, and then its compiler needs warming.
@@ -77,6 +78,7 @@ def peers():
 @scenario
 def main():
     yield fresh("mqhook: 1,000/s", f"{OUT} {STEADY}")
+    yield fresh("mqhook: 1,000/s at QoS 0", f"{OUT} {STEADY} --qos0")
     yield fresh("mqhook: outbound", f"{OUT} {FLAT_OUT}")
     batched = webhook() + 'batch = { max = 500, wait = "20ms" }\n'
     yield fresh("mqhook: outbound in batches", f"{OUT} --events 500000 --ahead 20000 --window 256", batched)
@@ -116,6 +118,26 @@ def webhooks():
     yield fresh("1,000 webhooks, one matches", f"{OUT} {FLAT_OUT}", others + webhook())
     body = '{"text": "{{ payload.actor.name }} did {{ payload.entity_label }}", "points": {{ payload.context.points }}}'
     yield fresh("a condition and a template", f"{OUT} {FLAT_OUT}", webhook(when="payload.context.points > 1", body=body))
+
+
+@scenario
+def features():
+    many = f"{OUT} {FLAT_OUT} --topics 50000"
+    yield fresh("on_change on 50,000 topics", many, webhook(on_change="payload.entity_label"))
+    quiet = webhook("quiet", events=[], topics="mutation/#", quiet="1h")
+    yield fresh("a timer for each of 50,000 topics", many, quiet + webhook())
+    yield fresh("publishing on MQTT", f"mqtt mqtt {FLAT_OUT} --filter copy", webhook(url="mqtt:copy"))
+
+
+@scenario
+def searching():
+    with mqhook(webhook()) as server, ThreadPoolExecutor() as background:
+        yardstick(f"{OUT} --events 100000 --ahead 5000")
+        yield "outbound with 100,000 in history", yardstick(f"{OUT} {FLAT_OUT}", server)
+        load = background.submit(yardstick, f"{OUT} {FLAT_OUT}", server)
+        while not load.done():
+            admin("GET", "/api/v1/deliveries?q=unknown")
+        yield "the same during one search after another", load.result()
 
 
 @scenario
@@ -162,14 +184,15 @@ def idle():
 
 
 def interactive(store):
-    for command in ["status --json", "webhook list", "delivery list", "delivery list --state dead", "emit notify.x"]:
+    commands = ["status --json", "webhook list", "delivery list", "delivery list --state dead", "emit notify.x"]
+    for command in [*commands, "publish t on", "token list", "user list", "session list"]:
         yield f"{store}: mqhook {command}", milliseconds(lambda: run("sh", "-c", f"{MQHOOK} {command} || true"))
-    for path in ["/api/v1/deliveries?state=queued", "/api/v1/deliveries?state=delivered", "/metrics", "/openapi.json"]:
+    for path in ["/api/v1/deliveries?state=queued", "/api/v1/deliveries?state=delivered", "/api/v1/retained?topic=%23", "/metrics", "/openapi.json"]:
         yield f"{store}: GET {path}", milliseconds(lambda: admin("GET", path))
     signed_in = admin("POST", "/sign-in", f"token={SECRET}", {"Content-Type": "application/x-www-form-urlencoded"})
     cookie = {"Cookie": signed_in.getheader("Set-Cookie").split(";")[0]}
     cookie["Mqhook-Key"] = re.search(r'data-key="([^"]+)"', signed_in.text)[1]
-    for page in ["/", "/webhooks", "/webhooks/bench", "/deliveries", "/sources/webhook"]:
+    for page in ["/", "/webhooks", "/webhooks/bench", "/deliveries", "/sources/webhook", "/access"]:
         yield f"{store}: the page {page}", milliseconds(lambda: admin("GET", page, headers=cookie))
 
 

@@ -55,11 +55,12 @@ async fn return_free_memory() -> Infallible {
     }
 }
 
-/// One core is left to the store's writer.
 fn runtime() -> io::Result<tokio::runtime::Runtime> {
-    let workers = std::thread::available_parallelism().map_or(1, |cores| (cores.get() - 1).max(1));
-    tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(workers)
-        .enable_all()
-        .build()
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    // Tokio reads this variable itself. Without it, one core is left to the store's writer.
+    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get());
+        builder.worker_threads((cores - 1).max(1));
+    }
+    builder.enable_all().build()
 }

@@ -11,11 +11,20 @@ use crate::harness::Mqhook;
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_acknowledged_message_survives_kill_9_under_load_and_a_repeat_keeps_its_id() {
-    let (mut trial, mut dice) = (
-        Trial::begin(Mqhook::start(SETTINGS).await, None).await,
-        Dice::new("kill"),
-    );
-    let rounds = short_or_full(8, 200);
+    kill_under_load(Mqhook::start(SETTINGS).await, short_or_full(8, 200)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn so_it_does_with_the_threads_of_a_large_machine() {
+    let mut mqhook = Mqhook::new(SETTINGS);
+    mqhook.env.push(("TOKIO_WORKER_THREADS".into(), "8".into()));
+    mqhook.serve().await;
+    kill_under_load(mqhook, short_or_full(4, 20)).await;
+}
+
+async fn kill_under_load(mqhook: Mqhook, rounds: usize) {
+    let mut trial = Trial::begin(mqhook, None).await;
+    let mut dice = Dice::new("kill");
     for round in 1..=rounds {
         trial.start_load();
         trial.progress().await;

@@ -23,6 +23,7 @@ use super::{
     backlog::StoredBacklog,
     dead_letters::{Announcer, Owner},
     handle::{Command, Consumer},
+    parallel::Spawner,
     recorder::Recorder,
     sender::{Completion, Sender, Sent},
 };
@@ -113,6 +114,7 @@ impl<S: Sender> Task<S> {
         mut self,
         mut inbox: mpsc::UnboundedReceiver<Command<S::Definition>>,
     ) -> Result<()> {
+        let spawner = Spawner::current();
         let mut attempts = FuturesUnordered::new();
         let mut alarm = pin!(sleep(Duration::ZERO));
         loop {
@@ -121,7 +123,9 @@ impl<S: Sender> Task<S> {
             let is_fenced = self.context.store.is_fenced();
             while !self.is_stopping && self.holds == 0 && !is_fenced {
                 match self.next(attempts.len(), now)? {
-                    Next::Send(dispatch) => attempts.push(self.sender.send(dispatch)),
+                    Next::Send(dispatch) => {
+                        attempts.push(spawner.spawn(self.sender.send(dispatch)))
+                    }
                     Next::Wait(until) => {
                         next_poll = until;
                         break;

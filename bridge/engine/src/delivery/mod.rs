@@ -12,6 +12,7 @@ mod backlog;
 mod consumer;
 mod dead_letters;
 mod handle;
+mod parallel;
 mod recorder;
 mod sender;
 

@@ -10,7 +10,7 @@ pub trait Sender: Send + 'static {
     /// What an admin can change while the consumer runs.
     type Definition: Send + 'static;
     /// What an attempt gives back for a later one to use.
-    type Connection: Send;
+    type Connection: Send + 'static;
 
     fn policy(&self) -> Policy;
 

@@ -168,7 +168,7 @@ impl Drop for Bench {
     }
 }
 
-fn block_on<T>(future: impl Future<Output = T>) -> T {
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
     Builder::new_current_thread()
         .build()
         .unwrap()

@@ -10,6 +10,7 @@ use super::{
 use crate::{
     harness::{Answer, Http, Mqtt, Receiver},
     outside::Mosquitto,
+    web::admin::{Admin, between},
 };
 
 #[tokio::test]
@@ -52,6 +53,9 @@ async fn a_standby_serves_only_health_and_status_and_both_nodes_list_the_group()
     let name = format!(":{} ", standby.admin.port());
     let row = printed.lines().find(|line| line.contains(&name)).unwrap();
     assert!(row.contains("standby"), "{printed}");
+    let overview = Admin::sign_in(&active).await.page("/").await;
+    let group = between(&overview, r#"id="failover""#, "</section>");
+    assert!(group.contains(&format!(":{}", standby.admin.port())) && group.contains("this node"));
     let metrics = active.admin("GET", "/metrics", Value::Null).await;
     assert!(metrics.text.contains("mqhook_failover_standbys 1"));
     standby.terminate().await;
