@@ -19,12 +19,12 @@ use crate::{
     txn::Txn,
 };
 
-/// How long a group waits for more jobs before it looks again whether that is still of use.
-const LINGER_STEPS: [Duration; 4] = [
+/// How long a group waits for more jobs before it looks again whether that is still of use. With more than a
+/// millisecond in all, publishers run out of their windows of unacknowledged messages.
+const LINGER_STEPS: [Duration; 3] = [
     Duration::from_micros(200),
-    Duration::from_micros(400),
-    Duration::from_micros(800),
-    Duration::from_micros(1600),
+    Duration::from_micros(300),
+    Duration::from_micros(500),
 ];
 /// A group with this many jobs waits no longer.
 const AMPLE_JOBS: usize = 32;
