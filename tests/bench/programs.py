@@ -113,9 +113,10 @@ def postgres():
             call("pg_ctl", "stop", "--mode=immediate")
 
 
-def rmqtt():
+def rmqtt(hooked="mutation/#"):
+    """Its web-hook plugin sends the messages that match `hooked`."""
     build(HERE / "peers/rmqtt", WORK / "rmqtt")
-    rule = 'rule.message_publish = [{action = "message_publish", topics = ["mutation/#"]}]'
+    rule = f'rule.message_publish = [{{action = "message_publish", topics = ["{hooked}"]}}]'
     (WORK / "rmqtt-web-hook.toml").write_text(f'urls = ["http://127.0.0.1:{RECEIVER}/hook"]\n{rule}\n')
     return serving(BROKER, WORK / "rmqtt/release/rmqtt-peer", BROKER, WORK)
 

@@ -98,7 +98,7 @@ def failover():
 @scenario
 def brokers():
     options = "mqtt mqtt --events 200000 --ahead 1000 --filter mutation/#"
-    for name, start in [("mqhook", mqhook), ("Mosquitto", mosquitto), ("rmqtt", rmqtt)]:
+    for name, start in [("mqhook", mqhook), ("Mosquitto", mosquitto), ("rmqtt", lambda: rmqtt(hooked="nothing"))]:
         with start() as broker:
             yield f"{name}: MQTT to MQTT", yardstick(options, broker)
 
