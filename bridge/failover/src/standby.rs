@@ -1,7 +1,6 @@
 //! A standby keeps its copy of the store current, until it can take over.
 
 use std::{
-    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
@@ -36,16 +35,16 @@ enum Progress {
 }
 
 /// Tells the group each second how far this node is.
-struct Reporter {
-    shared: Arc<Shared>,
+struct Reporter<'a> {
+    shared: &'a Shared,
     serial: i64,
     due: Instant,
 }
 
-impl Reporter {
+impl Reporter<'_> {
     fn report(&mut self, session: &mut Session, problem: Option<&str>) -> Result<Vec<Peer>> {
         self.due = Instant::now() + REPORT_INTERVAL;
-        session.report(SHORT, &self.shared, self.serial, problem.map(String::from))
+        session.report(SHORT, self.shared, self.serial, problem.map(String::from))
     }
 
     fn report_if_due(&mut self, session: &mut Session, problem: Option<&str>) -> Result<()> {
@@ -63,17 +62,13 @@ pub struct Standby<'a> {
     shared: &'a Shared,
     session: &'a mut Session,
     replica: &'a mut Replica,
-    reporter: Reporter,
+    reporter: Reporter<'a>,
 }
 
 impl<'a> Standby<'a> {
-    pub fn new(
-        shared: &'a Arc<Shared>,
-        session: &'a mut Session,
-        replica: &'a mut Replica,
-    ) -> Self {
+    pub fn new(shared: &'a Shared, session: &'a mut Session, replica: &'a mut Replica) -> Self {
         let reporter = Reporter {
-            shared: shared.clone(),
+            shared,
             serial: 0,
             due: Instant::now(),
         };
