@@ -127,15 +127,15 @@ impl Broker {
 
     /// Publishes mqhook's own messages, which the intake does not see. Resolves once persistent subscribers have them
     /// on disk.
-    pub async fn publish(&self, messages: impl IntoIterator<Item = Message>) -> Result<()> {
-        let mut messages = messages.into_iter().peekable();
+    pub async fn publish(&self, messages: &[Message]) -> Result<()> {
+        let mut messages = messages.iter().peekable();
         while messages.peek().is_some() {
             let mut publication = Publication::new(&self.0, now());
             while publication.bytes < OWN_COMMIT_BYTES
                 && !publication.has_many_copies()
                 && let Some(message) = messages.next()
             {
-                publication.add_own(&message);
+                publication.add_own(message);
             }
             match publication.commit() {
                 Some(commit) => commit.await?,

@@ -135,6 +135,15 @@ pub fn lengths(input: &[u8]) -> Result<Option<(usize, usize)>, DisconnectReason>
     }
 }
 
+/// The packet id of a PUBLISH at QoS 1 or 2, once that much of its body is there.
+fn packet_id_of(header: u8, mut body: &[u8]) -> Option<u16> {
+    if !matches!(header, 0x32..=0x35 | 0x3A..=0x3D) {
+        return None;
+    }
+    let topic_length = body.try_get_u16().ok()?;
+    body.get(topic_length.into()..)?.try_get_u16().ok()
+}
+
 impl Decoder {
     pub fn new(dialect: Dialect, max_packet_size: usize) -> Self {
         Self {
@@ -179,6 +188,8 @@ impl Decoder {
         if let Some(flaw) = flaw(version, header, &frame[head..]) {
             return Err(DisconnectReason::malformed(flaw));
         }
+        // The codec keeps it private.
+        let packet_id = packet_id_of(header, &frame[head..]).unwrap_or(0);
         // The codec insists on the length of a DISCONNECT's properties, which the specification lets a client omit.
         if let [0xE0, 1, reason] = frame[..] {
             frame = BytesMut::from(&[0xE0, 2, reason, 0][..]);
@@ -202,9 +213,7 @@ impl Decoder {
                     })?;
                 }
                 let payload = std::mem::take(&mut publish.payload);
-                // The packet id is private, but stands second in the serialized form.
-                let publish_header =
-                    PublishHeader::new(header, publish.serialize().slice(1..).get_u16());
+                let publish_header = PublishHeader::new(header, packet_id);
                 let message = to_message(
                     &topic,
                     payload,
@@ -223,11 +232,13 @@ impl Decoder {
     /// packet again, for ever. So a resent one is skipped, and never acknowledged as a success.
     fn oversize(
         &mut self,
-        mut body: &[u8],
+        body: &[u8],
         header: u8,
         whole: usize,
     ) -> Result<Option<Frame>, DisconnectReason> {
-        let topic_length = body.try_get_u16().ok().map(usize::from);
+        let topic_length = body
+            .first_chunk()
+            .map(|&length| u16::from_be_bytes(length).into());
         if !matches!(header, 0x3A..=0x3D) || topic_length > Some(topic::MAX_LENGTH) {
             let reason = format!(
                 "a packet of {whole} bytes is over broker.max_packet_size, {}",
@@ -238,7 +249,7 @@ impl Decoder {
                     .reported_as("packet_too_large"),
             );
         }
-        let packet_id = topic_length.and_then(|length| body.get(length..)?.try_get_u16().ok());
+        let packet_id = packet_id_of(header, body);
         self.skipping = packet_id.map_or(0, |_| whole);
         Ok(packet_id.map(|packet_id| Frame::Oversize(PublishHeader::new(header, packet_id))))
     }
@@ -294,10 +305,7 @@ pub fn to_message(
         let bad_topic = response_topic
             .as_ref()
             .is_some_and(|topic| topic::check(topic).is_err());
-        if bad_topic
-            || *payload_format > Some(1)
-            || texts.any(|text| text.contains(topic::is_forbidden))
-        {
+        if bad_topic || *payload_format > Some(1) || texts.any(|text| topic::has_forbidden(text)) {
             return Err(DisconnectReason::protocol(
                 "a property of the message is not valid",
             ));

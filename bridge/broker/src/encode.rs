@@ -24,6 +24,7 @@ pub fn publish_packet(
     options: &CopyOptions,
     header: PublishHeader,
     alias: Option<Alias>,
+    version: Version,
     now: UnixMillis,
 ) -> Packet {
     let flags = u8::from(header.resent) << 3 | (header.qos as u8) << 1 | u8::from(options.retain);
@@ -36,22 +37,22 @@ pub fn publish_packet(
     }
     publish.payload = payload;
     let ids = &options.subscription_ids;
-    let properties =
-        (message.properties.is_some() || !ids.is_empty() || alias.is_some()).then(|| {
-            let kept = message.properties.as_deref().cloned().unwrap_or_default();
-            let seconds_left =
-                |left: Duration| u32::try_from(left.as_millis().div_ceil(1000)).unwrap_or(u32::MAX);
-            PublishProperties {
-                payload_format_indicator: kept.payload_format,
-                message_expiry_interval: message.time_to_live(now).map(seconds_left),
-                topic_alias: alias.map(|(Alias::New(alias) | Alias::Known(alias))| alias),
-                response_topic: kept.response_topic,
-                correlation_data: kept.correlation_data.map(Bytes::from),
-                user_properties: kept.user,
-                subscription_identifiers: ids.iter().map(|&id| id as usize).collect(),
-                content_type: kept.content_type,
-            }
-        });
+    let has_properties = message.properties.is_some() || !ids.is_empty() || alias.is_some();
+    let properties = (has_properties && version == Version::V5).then(|| {
+        let kept = message.properties.as_deref().cloned().unwrap_or_default();
+        let seconds_left =
+            |left: Duration| u32::try_from(left.as_millis().div_ceil(1000)).unwrap_or(u32::MAX);
+        PublishProperties {
+            payload_format_indicator: kept.payload_format,
+            message_expiry_interval: message.time_to_live(now).map(seconds_left),
+            topic_alias: alias.map(|(Alias::New(alias) | Alias::Known(alias))| alias),
+            response_topic: kept.response_topic,
+            correlation_data: kept.correlation_data.map(Bytes::from),
+            user_properties: kept.user,
+            subscription_identifiers: ids.iter().map(|&id| id as usize).collect(),
+            content_type: kept.content_type,
+        }
+    });
     Packet::Publish(publish, properties)
 }
 
@@ -168,7 +169,7 @@ mod tests {
             let message = Message { retain, properties, ..Message::new(topic, vec![7; length]) };
             let header = PublishHeader { qos: Qos::AtLeastOnce, packet_id, resent: false };
             let options = CopyOptions { qos: header.qos, retain, subscription_ids: Vec::new() };
-            let packet = |payload| publish_packet(&message, payload, &options, header, None, now);
+            let packet = |payload| publish_packet(&message, payload, &options, header, None, Version::V5, now);
 
             let mut whole = BytesMut::new();
             Version::V5.encode(packet(message.payload.clone()), &mut whole);

@@ -1,12 +1,9 @@
 //! Messages on their way to one client, and the window of those that it has not yet acknowledged.
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use mqhook_core::{
     delivery::{Attempts, Purpose},
     message::Qos,
@@ -69,7 +66,7 @@ impl Outflow {
             client,
             is_replaying: false,
             retained: VecDeque::new(),
-            in_flight: HashMap::new(),
+            in_flight: HashMap::default(),
             last_packet_id: 0,
             finished: Vec::new(),
             was_last_entry_small: false,
@@ -273,9 +270,18 @@ impl Outflow {
 
         let start = output.tail.len();
         let alias = self.aliases.choose(topic);
-        let packet =
-            |payload| publish_packet(message, payload, &forward.options, header, alias, now);
         let version = self.client.dialect.version;
+        let packet = |payload| {
+            publish_packet(
+                message,
+                payload,
+                &forward.options,
+                header,
+                alias,
+                version,
+                now,
+            )
+        };
         let mut attached = 0;
         if message.payload.len() > OUTPUT_BYTES {
             attached = message.payload.len();

@@ -15,6 +15,7 @@ use mqhook_core::{
     topic::{self, Filter},
 };
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 use crate::{
     mailbox::CopyOptions,
@@ -203,7 +204,7 @@ impl Subscriptions {
     ) -> Recipients<'a> {
         let mut copies = Vec::new();
         let mut denied = 0;
-        let mut matched: Vec<&Subscriber> = Vec::new();
+        let mut matched = SmallVec::<&Subscriber, 8>::new();
         let add = |interest: &'a Box<Interest>| {
             matched.extend(&interest.subscribers.0);
             for group in interest.groups.values() {

@@ -7,6 +7,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 use utoipa::ToSchema;
 
 use crate::{message::Message, time::UnixMillis};
@@ -95,7 +96,8 @@ impl Attempt {
 /// The attempts of a delivery, oldest first.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(transparent)]
-pub struct Attempts(pub Vec<Attempt>);
+#[schema(value_type = Vec<Attempt>)]
+pub struct Attempts(pub SmallVec<Attempt, 1>);
 
 impl Attempts {
     /// A delivery can be the probe of an outage thousands of times.
@@ -106,8 +108,6 @@ impl Attempts {
         if self.0.len() >= Self::KEPT {
             self.0.remove(1);
         }
-        // Most deliveries have one attempt, and a vector would make room for four.
-        self.0.reserve_exact(1);
         self.0.push(attempt);
     }
 }

@@ -1,11 +1,8 @@
 //! Event names, and the patterns that select them. An event's name is its topic with dots for slashes.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    fmt,
-    str::FromStr,
-};
+use std::{collections::BTreeSet, fmt, str::FromStr};
 
+use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use crate::topic::{self, Filter, SYNC_COMPLETED};
@@ -136,8 +133,8 @@ pub struct PatternIndex<T> {
 impl<T> Default for PatternIndex<T> {
     fn default() -> Self {
         Self {
-            exact: HashMap::new(),
-            prefixes: HashMap::new(),
+            exact: HashMap::default(),
+            prefixes: HashMap::default(),
             prefix_lengths: BTreeSet::new(),
         }
     }

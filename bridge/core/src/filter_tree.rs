@@ -1,6 +1,8 @@
 //! Finds the filters that match a topic, at a cost that does not grow with the number of filters.
 
-use std::{collections::HashMap, str::Split};
+use std::str::Split;
+
+use foldhash::HashMap;
 
 use crate::topic::Filter;
 
@@ -19,7 +21,7 @@ impl<T> Default for FilterTree<T> {
             value: None,
             single_level: None,
             multi_level: None,
-            named: HashMap::new(),
+            named: HashMap::default(),
         }
     }
 }

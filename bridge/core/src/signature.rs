@@ -1,10 +1,13 @@
 //! HMAC-SHA256, and the three ways in which a webhook is signed.
 
+use core::fmt::NumBuffer;
+
 use base64::{
     Engine, alphabet,
     engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig, general_purpose::STANDARD},
 };
 use hmac::{Hmac, KeyInit, Mac};
+use http::HeaderName;
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 use utoipa::ToSchema;
@@ -106,29 +109,34 @@ impl Scheme {
         key: &Key,
         previous: Option<&Key>,
         request: &Signable,
-        mut header: impl FnMut(&'static str, &str),
+        mut header: impl FnMut(HeaderName, &str),
     ) {
         let Signable {
             id, event, body, ..
         } = *request;
-        let time = request.unix_seconds.to_string();
-        header("webhook-id", id);
+        let mut digits = NumBuffer::new();
+        let time = request.unix_seconds.format_into(&mut digits);
+        header(const { HeaderName::from_static("webhook-id") }, id);
         let [time_name, event_name, signature_name] = match self {
             Self::Eagrai => [
-                "x-eagrai-clainne-timestamp",
-                "x-eagrai-clainne-event",
-                "x-eagrai-clainne-signature",
+                const { HeaderName::from_static("x-eagrai-clainne-timestamp") },
+                const { HeaderName::from_static("x-eagrai-clainne-event") },
+                const { HeaderName::from_static("x-eagrai-clainne-signature") },
             ],
             Self::Kasas => {
-                header("x-kasas-event-id", id);
-                ["x-kasas-timestamp", "x-kasas-event", "x-kasas-signature"]
+                header(const { HeaderName::from_static("x-kasas-event-id") }, id);
+                [
+                    const { HeaderName::from_static("x-kasas-timestamp") },
+                    const { HeaderName::from_static("x-kasas-event") },
+                    const { HeaderName::from_static("x-kasas-signature") },
+                ]
             }
             Self::Standard => {
                 let signed = [id.as_bytes(), b".", time.as_bytes(), b".", body];
                 let item = |key: &Key| format!("v1,{}", STANDARD.encode(key.sign(signed)));
-                header("webhook-timestamp", &time);
+                header(const { HeaderName::from_static("webhook-timestamp") }, time);
                 return header(
-                    "webhook-signature",
+                    const { HeaderName::from_static("webhook-signature") },
                     &[key]
                         .into_iter()
                         .chain(previous)
@@ -142,7 +150,7 @@ impl Scheme {
             *b"sha256=0000000000000000000000000000000000000000000000000000000000000000";
         hex::encode_to_slice(key.sign([time.as_bytes(), b".", body]), &mut signature[7..])
             .expect("64 digits fit");
-        header(time_name, &time);
+        header(time_name, time);
         header(event_name, event);
         header(
             signature_name,
@@ -157,7 +165,7 @@ mod tests {
 
     use super::*;
 
-    fn headers(scheme: Scheme, secret: &str) -> HashMap<&'static str, String> {
+    fn headers(scheme: Scheme, secret: &str) -> HashMap<String, String> {
         let key = Key::new(&secret.to_owned().into(), scheme.key_form()).unwrap();
         let request = Signable {
             id: "e1",
@@ -167,7 +175,7 @@ mod tests {
         };
         let mut headers = HashMap::new();
         scheme.sign(&key, None, &request, |name, value| {
-            assert!(headers.insert(name, value.to_owned()).is_none())
+            assert!(headers.insert(name.to_string(), value.to_owned()).is_none())
         });
         headers
     }

@@ -35,14 +35,22 @@ pub fn is_forbidden(c: char) -> bool {
     c.is_control() || ('\u{FDD0}'..='\u{FDEF}').contains(&c) || u32::from(c) & 0xFFFE == 0xFFFE
 }
 
+pub fn has_forbidden(text: &str) -> bool {
+    // With no early exit, this check takes many bytes at a time.
+    let is_printable_ascii = text
+        .bytes()
+        .fold(true, |all, byte| all & (b' '..=b'~').contains(&byte));
+    !is_printable_ascii && text.contains(is_forbidden)
+}
+
 fn check_text(text: &str) -> Result<(), Invalid> {
     if text.is_empty() {
         Err(Invalid::Empty)
     } else if text.len() > MAX_LENGTH
-        || text.bytes().filter(|&byte| byte == b'/').count() >= MAX_LEVELS
+        || (text.len() >= MAX_LEVELS && text.matches('/').count() >= MAX_LEVELS)
     {
         Err(Invalid::TooLong)
-    } else if text.chars().any(is_forbidden) {
+    } else if has_forbidden(text) {
         Err(Invalid::Control)
     } else {
         Ok(())

@@ -59,15 +59,12 @@ impl Bus {
                 let Some(topic) = messages.first().map(|message| message.topic.clone()) else {
                     return Ok(());
                 };
-                broker
-                    .publish(messages.clone())
-                    .await
-                    .map_err(|error| Refused {
-                        accepted: 0,
-                        topic,
-                        cause: error.to_string(),
-                        is_permanent: false,
-                    })?;
+                broker.publish(&messages).await.map_err(|error| Refused {
+                    accepted: 0,
+                    topic,
+                    cause: error.to_string(),
+                    is_permanent: false,
+                })?;
                 // Only now, since what is refused is published again later.
                 let now = now();
                 for message in &messages {

@@ -6,6 +6,7 @@ use std::{fmt, ops::Deref, ops::Range};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use smallvec::SmallVec;
 
 /// Identifies a queue. It is never used again, even after the queue is dropped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -58,7 +59,7 @@ pub enum Table {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key(Vec<u8>);
+pub struct Key(SmallVec<u8, 56>);
 
 impl Table {
     /// The tables that have values of their own, in order.
@@ -96,9 +97,7 @@ impl Table {
     }
 
     pub fn key(self) -> Key {
-        let mut bytes = Vec::with_capacity(24);
-        bytes.push(self as u8);
-        Key(bytes)
+        Key(SmallVec::new()).bytes(&[self as u8])
     }
 
     pub fn of(self, queue: QueueId) -> Key {
@@ -111,7 +110,7 @@ impl Key {
     const QUEUE_END: usize = 5;
 
     pub fn bytes(mut self, bytes: &[u8]) -> Self {
-        self.0.extend_from_slice(bytes);
+        self.0.extend(bytes);
         self
     }
 

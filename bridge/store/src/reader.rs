@@ -18,7 +18,7 @@ pub struct Queued {
     /// The length of the payload, loaded or not.
     pub payload_len: usize,
     /// Its earlier attempts, if it has failed before or has been replayed.
-    pub retry: Option<Retry>,
+    pub retry: Option<Box<Retry>>,
     /// Where a large payload is.
     body: Option<Body>,
 }
@@ -67,7 +67,8 @@ impl Reader {
             retry = self
                 .queue
                 .content
-                .failure(Failure::Retry, self.queue.id, number, stand_in)?;
+                .failure(Failure::Retry, self.queue.id, number, stand_in)?
+                .map(Box::new);
             // A commit that has yet to resolve has ended it.
             if retry.is_none() {
                 return Ok(None);

@@ -67,7 +67,7 @@ impl Txn<'_> {
                 response: None,
                 ..last
             });
-            attempts.0 = Vec::from_iter(last);
+            attempts.0 = last.into_iter().collect();
         }
     }
 

@@ -198,7 +198,7 @@ fn members_of(source: &[u8]) -> Option<Vec<Member>> {
         read: OnceLock::new(),
     };
     if source.starts_with(b"[") {
-        let items: Vec<json::Value> = serde_json::from_slice(source).ok()?;
+        let items = json::Value::parse(source).ok()?.array()?;
         return Some(items.into_iter().map(|item| member(0..0, item)).collect());
     }
     let members = json::members(source).ok()?.into_iter();

@@ -1,12 +1,15 @@
 //! Reads a batch's accounts and their transactions, and gives each its id.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{borrow::Cow, collections::BTreeSet};
+
+use foldhash::HashMap;
 
 use super::{
     document::{Document, List},
     error::Unusable,
-    fields::{Fields, Record, Shape},
+    fields::{Fields, Shape},
     ids,
+    record::Record,
     shared_ids::{Booking, SharedIds},
 };
 use crate::{
@@ -128,7 +131,7 @@ pub fn read(
 /// Scripts often repeat an account for each transaction. If each mention were judged alone, mentions that differ would
 /// look like updates of each other on every push.
 fn share_fingerprints(accounts: &mut [Account]) {
-    let mut mentions = HashMap::<String, Vec<u8>>::new();
+    let mut mentions = HashMap::<String, Vec<u8>>::default();
     for account in accounts.iter().filter(|account| !account.bare) {
         mentions
             .entry(account.id.clone())
@@ -176,7 +179,7 @@ impl Reader {
             .as_deref()
             .filter(|_| external_id.is_none())
             .map(|name| KeyName(name.trim().into()));
-        let key = external_id.or_else(|| ids::slug(name.as_deref()?));
+        let key = external_id.or_else(|| ids::slug(name.as_deref()?).map(Cow::from));
         let key = key.ok_or_else(|| {
             Unusable::new(
                 "",
@@ -239,7 +242,7 @@ impl Reader {
         let key = id
             .id()?
             .or(domain.id()?)
-            .or_else(|| ids::slug(name.as_deref()?));
+            .or_else(|| ids::slug(name.as_deref()?).map(Cow::from));
         let mut record = Record::default();
         let id = [&self.prefix, "org:", key.as_deref().unwrap_or(account_key)].concat();
         record.text("id", Some(&id));

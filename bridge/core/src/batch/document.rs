@@ -3,15 +3,8 @@
 //! Only the lists of accounts and of transactions are entered. Every other value stays source text, so that numbers keep
 //! their digits.
 
-use std::{borrow::Cow, cell::Cell, fmt};
-
-use serde::{
-    Deserialize, Deserializer,
-    de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor},
-};
-
 use super::{error::Unusable, fields::spells};
-use crate::json::{self, Kind, NotAnObject, Object};
+use crate::json::{self, Kind, NotAnObject, Object, Reader};
 
 /// The most accounts and transactions in one batch. Each costs far more to store than the three bytes of `{},`.
 const MAX_RECORDS: usize = 50_000;
@@ -35,7 +28,7 @@ pub(super) struct List<'a> {
 }
 
 enum Node<'a> {
-    Object(Box<Document<'a>>),
+    Object(Document<'a>),
     /// Each item with its index, and without the nulls.
     Array(Vec<(usize, Node<'a>)>),
     Other(Kind),
@@ -43,16 +36,11 @@ enum Node<'a> {
 
 impl<'a> Document<'a> {
     pub fn parse(body: &'a [u8]) -> Result<Self, Unusable> {
-        let records = Cell::new(0);
-        let parser = Parser {
-            lists: &LISTS,
-            records: &records,
-            is_list: false,
-        };
-        let cause = match json::parse(body, parser) {
-            Ok(Node::Object(document)) => return Ok(*document),
+        let mut parser = Parser { records: 0 };
+        let cause = match json::parse(body, |reader| parser.item(reader, &LISTS)) {
+            Ok(Node::Object(document)) => return Ok(document),
             Ok(other) => NotAnObject::Other(other.kind()).to_string(),
-            Err(_) if records.get() > MAX_RECORDS => {
+            Err(_) if parser.records > MAX_RECORDS => {
                 format!("is past the limit of {MAX_RECORDS} records; split the batch")
             }
             Err(syntax) => NotAnObject::Syntax(syntax).to_string(),
@@ -90,7 +78,7 @@ impl<'a> List<'a> {
         };
         let read = |(index, item): (usize, Node<'a>)| {
             let read = match item {
-                Node::Object(document) => read(*document),
+                Node::Object(document) => read(document),
                 other => Err(Unusable::new(
                     "",
                     format!("is {}, not an object", other.kind()),
@@ -131,103 +119,54 @@ impl Node<'_> {
     }
 }
 
-#[derive(Clone, Copy)]
-struct Parser<'p> {
-    /// The keys of the lists to enter, from this level down.
-    lists: &'static [&'static str],
-    records: &'p Cell<usize>,
-    /// Whether the value is that of a list's key. An object there is a record too.
-    is_list: bool,
+/// In its methods, `lists` are the keys of the lists to enter, from that level down.
+struct Parser {
+    records: usize,
 }
 
-impl Parser<'_> {
-    fn count_record<E: de::Error>(self) -> Result<(), E> {
-        self.records.set(self.records.get() + 1);
-        if self.records.get() > MAX_RECORDS {
-            return Err(E::custom("too many records"));
+impl Parser {
+    /// The body, or an item of a list.
+    fn item<'a>(&mut self, reader: &mut Reader<'a>, lists: &[&'static str]) -> Option<Node<'a>> {
+        if reader.peek()? != b'{' {
+            return Some(Node::Other(reader.value()?.kind()));
         }
-        Ok(())
-    }
-}
-
-impl<'de> DeserializeSeed<'de> for Parser<'_> {
-    type Value = Node<'de>;
-
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Node<'de>, D::Error> {
-        deserializer.deserialize_any(self)
-    }
-}
-
-impl<'de> Visitor<'de> for Parser<'_> {
-    type Value = Node<'de>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a JSON value")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node<'de>, A::Error> {
-        #[derive(Deserialize)]
-        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-        if self.is_list {
-            self.count_record()?;
-        }
-        let mut document = Box::<Document>::default();
-        while let Some(Key(key)) = map.next_key()? {
-            match self.lists.split_first() {
+        let mut document = Document::default();
+        reader.each_member(Reader::key, |reader, key| {
+            match lists.split_first() {
                 Some((list, lists)) if spells(&key, list) => {
                     document.list.key = list;
-                    let parser = Parser {
-                        lists,
-                        is_list: true,
-                        ..self
-                    };
-                    document.list.values.push(map.next_value_seed(parser)?);
+                    document.list.values.push(self.list(reader, lists)?);
                 }
-                _ => document.members.0.push((key, map.next_value()?)),
+                _ => document.members.0.push((key, reader.value()?)),
             }
-        }
-        Ok(Node::Object(document))
+            Some(())
+        })?;
+        Some(Node::Object(document))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Node<'de>, A::Error> {
-        let parser = Parser {
-            is_list: false,
-            ..self
-        };
+    /// The value of a list's key. An object there is a record too.
+    fn list<'a>(&mut self, reader: &mut Reader<'a>, lists: &[&'static str]) -> Option<Node<'a>> {
+        if reader.peek()? != b'[' {
+            return self.record(reader, lists);
+        }
         let mut items = Vec::new();
         let mut index = 0;
-        while let Some(item) = seq.next_element_seed(parser)? {
-            if item.kind() != Kind::Null {
-                self.count_record()?;
-                items.push((index, item));
+        reader.each_item(|reader| {
+            match self.record(reader, lists)? {
+                Node::Other(Kind::Null) => {}
+                item => items.push((index, item)),
             }
             index += 1;
+            Some(())
+        })?;
+        Some(Node::Array(items))
+    }
+
+    fn record<'a>(&mut self, reader: &mut Reader<'a>, lists: &[&'static str]) -> Option<Node<'a>> {
+        let item = self.item(reader, lists)?;
+        if item.kind() != Kind::Null {
+            self.records += 1;
         }
-        Ok(Node::Array(items))
-    }
-
-    fn visit_unit<E>(self) -> Result<Node<'de>, E> {
-        Ok(Node::Other(Kind::Null))
-    }
-
-    fn visit_bool<E>(self, _: bool) -> Result<Node<'de>, E> {
-        Ok(Node::Other(Kind::Boolean))
-    }
-
-    fn visit_i64<E>(self, _: i64) -> Result<Node<'de>, E> {
-        Ok(Node::Other(Kind::Number))
-    }
-
-    fn visit_u64<E>(self, _: u64) -> Result<Node<'de>, E> {
-        Ok(Node::Other(Kind::Number))
-    }
-
-    fn visit_f64<E>(self, _: f64) -> Result<Node<'de>, E> {
-        Ok(Node::Other(Kind::Number))
-    }
-
-    fn visit_str<E>(self, _: &str) -> Result<Node<'de>, E> {
-        Ok(Node::Other(Kind::String))
+        (self.records <= MAX_RECORDS).then_some(item)
     }
 }

@@ -1,9 +1,9 @@
-//! Reads the fields of a batch's objects, and writes them in their clean form.
+//! Reads the fields of a batch's objects.
 
 use std::{borrow::Cow, collections::BTreeSet};
 
 use super::{error::Unusable, ids, scalars};
-use crate::json::{Kind, Object, Value, write_string};
+use crate::json::{Kind, Object, Value};
 
 const MAX_UNKNOWN_NAMED: usize = 8;
 
@@ -87,15 +87,16 @@ impl<const N: usize> Shape<N> {
 
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
-    name: &'static str,
+    pub name: &'static str,
     pub value: Option<Value<'a>>,
 }
 
 impl<'a> Field<'a> {
-    fn wrong_kind(self, value: Value, expected: &str) -> Unusable {
+    pub fn wrong_kind(self, value: Value, expected: &str) -> Unusable {
         Unusable::new(self.name, format!("is {}, not {expected}", value.kind()))
     }
 
+    #[inline]
     pub fn text(self) -> Result<Option<Cow<'a, str>>, Unusable> {
         self.value
             .map(|value| {
@@ -106,34 +107,36 @@ impl<'a> Field<'a> {
             .transpose()
     }
 
-    /// Reads the trimmed text with `parse`. Blank counts as omitted.
+    /// Blank counts as omitted.
+    fn trimmed(self) -> Result<Option<Cow<'a, str>>, Unusable> {
+        let text = self.text()?.map(|text| match text {
+            Cow::Borrowed(text) => Cow::from(text.trim()),
+            Cow::Owned(text) => text.trim().to_owned().into(),
+        });
+        Ok(text.filter(|text| !text.is_empty()))
+    }
+
+    fn refuse(self, text: &str, cause: &str) -> Unusable {
+        let start = format!("{text:.40}");
+        Unusable::new(self.name, format!("is {start:?}, {cause}"))
+    }
+
     fn parsed<T>(
         self,
         parse: impl Fn(&str) -> Result<T, &'static str>,
     ) -> Result<Option<T>, Unusable> {
-        let text = self.text()?;
-        let text = text
-            .as_deref()
-            .map(str::trim)
-            .filter(|text| !text.is_empty());
-        let refuse = |text: &str, cause| {
-            Unusable::new(
-                self.name,
-                format!("is {:?}, {cause}", format!("{text:.40}")),
-            )
-        };
-        text.map(|text| parse(text).map_err(|cause| refuse(text, cause)))
+        self.trimmed()?
+            .map(|text| parse(&text).map_err(|cause| self.refuse(&text, cause)))
             .transpose()
     }
 
-    pub fn id(self) -> Result<Option<String>, Unusable> {
-        self.parsed(|id| {
-            if id.len() > ids::MAX_LENGTH {
-                Err("and goes on for over 1024 bytes")
-            } else {
-                Ok(id.into())
+    pub fn id(self) -> Result<Option<Cow<'a, str>>, Unusable> {
+        match self.trimmed()? {
+            Some(id) if id.len() > ids::MAX_LENGTH => {
+                Err(self.refuse(&id, "and goes on for over 1024 bytes"))
             }
-        })
+            id => Ok(id),
+        }
     }
 
     pub fn amount(self) -> Result<Option<String>, Unusable> {
@@ -153,110 +156,5 @@ impl<'a> Field<'a> {
                 _ => Err("which is neither true nor false"),
             }),
         }
-    }
-}
-
-/// The members of an object in their clean form, each followed by a comma.
-#[derive(Debug)]
-pub struct Record {
-    json: Vec<u8>,
-    /// `json` without the members that say no more than their absence would, such as `"memo":""`.
-    content: Vec<u8>,
-}
-
-impl Default for Record {
-    fn default() -> Self {
-        Self {
-            json: Vec::with_capacity(256),
-            content: Vec::with_capacity(256),
-        }
-    }
-}
-
-impl Record {
-    pub fn content(&self) -> &[u8] {
-        &self.content
-    }
-
-    /// Writes the object, up to its closing brace.
-    pub fn write_open(&self, out: &mut Vec<u8>) {
-        out.push(b'{');
-        out.extend_from_slice(self.json.strip_suffix(b",").unwrap_or_default());
-    }
-
-    fn member<T>(&mut self, key: &str, write_value: impl FnOnce(&mut Vec<u8>) -> T) -> T {
-        let start = self.json.len();
-        write_string(&mut self.json, key);
-        self.json.push(b':');
-        let value_start = self.json.len();
-        let written = write_value(&mut self.json);
-        let says_nothing = matches!(&self.json[value_start..], b"\"\"" | b"false" | b"{}" | b"0");
-        self.json.push(b',');
-        if !says_nothing {
-            self.content.extend_from_slice(&self.json[start..]);
-        }
-        written
-    }
-
-    pub fn text(&mut self, key: &str, text: Option<&str>) {
-        if let Some(text) = text {
-            self.member(key, |out| write_string(out, text));
-        }
-    }
-
-    /// Changes the record's first member, which must be `key` with the text `old`. Neither text may be empty.
-    pub fn replace_first_text(&mut self, key: &str, old: &str, new: &str) {
-        let [old, new] = [old, new].map(|text| {
-            let mut record = Self::default();
-            record.text(key, Some(text));
-            record.json
-        });
-        self.json = [&new, &self.json[old.len()..]].concat();
-        self.content = [&new, &self.content[old.len()..]].concat();
-    }
-
-    pub fn number(&mut self, key: &str, number: Option<i64>) {
-        if let Some(number) = number {
-            self.member(key, |out| out.extend(number.to_string().bytes()));
-        }
-    }
-
-    pub fn flag(&mut self, key: &str, flag: Option<bool>) {
-        if let Some(flag) = flag {
-            self.member(key, |out| out.extend(flag.to_string().bytes()));
-        }
-    }
-
-    pub fn nested(&mut self, key: &str, record: &Self) {
-        let content_so_far = self.content.len();
-        self.member(key, |out| {
-            record.write_open(out);
-            out.push(b'}');
-        });
-        self.content.truncate(content_so_far);
-        for part in [key.as_bytes(), b"{", &record.content, b"}"] {
-            self.content.extend_from_slice(part);
-        }
-    }
-
-    pub fn object(&mut self, field: Field) -> Result<(), Unusable> {
-        match field.value {
-            Some(value) if value.kind() == Kind::Object => self.any(field.name, value),
-            // PHP writes an empty object as an empty list.
-            Some(value) if value.source() != "[]" => Err(field.wrong_kind(value, "an object")),
-            _ => Ok(()),
-        }
-    }
-
-    pub fn unknown(&mut self, mut members: Vec<(Cow<str>, Value)>) -> Result<(), Unusable> {
-        members.sort_by(|a, b| a.0.cmp(&b.0));
-        members
-            .into_iter()
-            .try_for_each(|(key, value)| self.any(&key, value))
-    }
-
-    fn any(&mut self, key: &str, value: Value) -> Result<(), Unusable> {
-        self.member(key, |out| value.write_canonical(out))
-            .map_err(|cause| Unusable::new(format!("{key:.64}"), cause))
     }
 }

@@ -8,16 +8,20 @@ mod document;
 mod error;
 mod fields;
 mod ids;
+mod record;
 mod scalars;
 mod shared_ids;
 
 use std::collections::BTreeSet;
 
-use self::fields::{Fields, Record, Shape};
 pub use self::{
     accounts::{Account, KeyName, Transaction},
     document::Document,
     error::Unusable,
+};
+use self::{
+    fields::{Fields, Shape},
+    record::Record,
 };
 use crate::revision::Fingerprint;
 

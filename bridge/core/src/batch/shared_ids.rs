@@ -3,10 +3,10 @@
 //! The largest amount keeps the plain id, and the others get `#2`, `#3` and so on. So the order in the batch makes no
 //! difference, and a purchase that was pushed before its fee was booked keeps its id.
 
-use std::{
-    collections::HashMap,
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-};
+use std::hash::BuildHasher;
+
+use foldhash::{HashMap, quality::FixedState};
+use smallvec::SmallVec;
 
 use crate::revision::Fingerprint;
 
@@ -32,8 +32,7 @@ impl Booking {
         Self {
             fingerprint,
             amount: amount.and_then(|text| text.parse().ok()).unwrap_or(0.0),
-            texts: BuildHasherDefault::<DefaultHasher>::default()
-                .hash_one(texts.map(Option::unwrap_or_default)),
+            texts: FixedState::default().hash_one(texts.map(Option::unwrap_or_default)),
             is_pending,
         }
     }
@@ -48,7 +47,7 @@ impl Booking {
 /// The differing transactions of one account, by their id. Each list has the largest amount first.
 #[derive(Default)]
 pub struct SharedIds {
-    bookings: HashMap<String, Vec<Booking>>,
+    bookings: HashMap<String, SmallVec<Booking, 1>>,
     is_any_shared: bool,
 }
 

@@ -1,7 +1,8 @@
 //! Keeps deliveries with the same order key in line. Only the head of a lane may be sent.
 
-use std::collections::{HashMap, hash_map::Entry};
+use std::collections::hash_map::Entry;
 
+use foldhash::HashMap;
 use roaring::RoaringTreemap;
 
 use super::model::OrderKey;

@@ -86,7 +86,7 @@ pub struct Delivery<T> {
     /// When the publisher said that the message ends.
     pub expires_at: Option<UnixMillis>,
     /// Its earlier attempts, if it has failed before or has been replayed.
-    pub retry: Option<Retry>,
+    pub retry: Option<Box<Retry>>,
     pub item: T,
 }
 
@@ -104,11 +104,13 @@ impl<T> Delivery<T> {
 
     pub(super) fn add_attempt(&mut self, attempt: Attempt) {
         let queued_at = self.received_at;
-        let retry = self.retry.get_or_insert(Retry {
-            due: queued_at,
-            queued_at,
-            failures: 0,
-            attempts: Attempts::default(),
+        let retry = self.retry.get_or_insert_with(|| {
+            Box::new(Retry {
+                due: queued_at,
+                queued_at,
+                failures: 0,
+                attempts: Attempts::default(),
+            })
         });
         retry.attempts.push(attempt);
     }

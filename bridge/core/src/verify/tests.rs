@@ -41,7 +41,7 @@ fn signed(scheme: signature::Scheme, secret: &Secret, unix_seconds: u64, body: &
         },
     );
     scheme.sign(&key, None, &request, |name, value| {
-        headers.push((name.into(), value.into()))
+        headers.push((name.to_string(), value.into()))
     });
     Headers(headers)
 }

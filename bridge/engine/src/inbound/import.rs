@@ -5,16 +5,18 @@
 //! verdict, at first that everything is new. A commit that comes to another verdict writes nothing and returns that one,
 //! and the caller plans again.
 
-use std::sync::Arc;
+use std::{iter, sync::Arc};
 
 use mqhook_core::{
     batch::{Account, Batch},
     event::SYNC_COMPLETED_NAME,
+    json::ObjectWriter,
     message::Message,
     revision::{Fingerprint, Novelty},
     topic::SYNC_COMPLETED,
 };
 use mqhook_store::{Dedup, DedupKey, Result, Txn};
+use smallvec::SmallVec;
 
 use super::{
     account_names::{AccountNames, Collision},
@@ -34,7 +36,7 @@ pub struct Import {
     /// The sender's id for the push, with the batch's content.
     push: Option<(DedupKey, Fingerprint)>,
     /// In the order of the batch's accounts.
-    keys: Vec<AccountKeys>,
+    keys: SmallVec<AccountKeys, 1>,
     names: AccountNames,
 }
 
@@ -43,14 +45,14 @@ struct AccountKeys {
     bare: DedupKey,
     /// Remembers its name, balance and so on.
     details: DedupKey,
-    transactions: Vec<DedupKey>,
+    transactions: SmallVec<DedupKey, 1>,
 }
 
 /// What is new in a batch.
 #[derive(Clone, PartialEq)]
 pub struct Verdict {
     /// One for each transaction, in order.
-    transactions: Vec<Novelty>,
+    transactions: SmallVec<Novelty, 16>,
     /// Whether any account or transaction is new or changed.
     has_news: bool,
 }
@@ -88,7 +90,7 @@ impl Import {
     pub fn verdict_if_all(&self, novelty: Novelty) -> Verdict {
         let count = self.keys.iter().map(|keys| keys.transactions.len()).sum();
         Verdict {
-            transactions: vec![novelty; count],
+            transactions: iter::repeat_n(novelty, count).collect(),
             has_news: novelty != Novelty::Duplicate,
         }
     }
@@ -135,7 +137,7 @@ impl Import {
         {
             return Ok(self.verdict_if_all(Novelty::Duplicate));
         }
-        let mut transactions = Vec::new();
+        let mut transactions = SmallVec::new();
         let mut has_news = false;
         for (account, keys) in self.batch.accounts.iter().zip(&self.keys) {
             if account.bare {
@@ -183,25 +185,27 @@ impl Import {
         }
     }
 
-    /// `sync.completed`. Nothing in it needs escaping, since a name has only letters, digits and a few marks.
+    /// `sync.completed`.
     fn completion(&self, counts: Counts) -> Message {
-        let Counts {
-            accounts,
-            new_transactions: new,
-            updated_transactions: updated,
-            duplicate_transactions: duplicate,
-        } = counts;
-        let id = new_id();
-        let now = self.arrival.now;
         let name = &self.arrival.source.stored.fields.name;
-        let envelope = format!(
-            "{{\"id\":\"{id}\",\"event\":\"{SYNC_COMPLETED_NAME}\",\"timestamp\":\"{now}\",\"entity_type\":\"source\",\
-             \"entity_uid\":\"{name}\",\"context\":{{\"source\":\"{name}\",\"accounts\":{accounts},\
-             \"new_transactions\":{new},\"updated_transactions\":{updated},\"duplicate_transactions\":{duplicate}}}}}"
-        );
+        let mut json = Vec::with_capacity(320 + 2 * name.len());
+        let mut envelope = ObjectWriter::new(&mut json);
+        envelope.string("id", &new_id());
+        envelope.string("event", SYNC_COMPLETED_NAME);
+        envelope.string("timestamp", &self.arrival.now.to_string());
+        envelope.string("entity_type", "source");
+        envelope.string("entity_uid", name);
+        let mut context = ObjectWriter::new(envelope.member("context"));
+        context.string("source", name);
+        context.number("accounts", counts.accounts);
+        context.number("new_transactions", counts.new_transactions);
+        context.number("updated_transactions", counts.updated_transactions);
+        context.number("duplicate_transactions", counts.duplicate_transactions);
+        context.end();
+        envelope.end();
         Message {
             properties: self.arrival.properties.clone(),
-            ..Message::new(SYNC_COMPLETED, envelope)
+            ..Message::new(SYNC_COMPLETED, json)
         }
     }
 }

@@ -77,7 +77,7 @@ impl<'a> Request<'a> {
 
     /// The user properties that come from headers: the trace context, and the count of hops if the sender is an mqhook.
     pub(super) fn forwarded_headers(&self) -> impl Iterator<Item = (String, String)> {
-        let trace = trace::from_headers(|name| self.head.headers.get(name)?.to_str().ok());
+        let trace = trace::from_headers(|name| self.header(name));
         let count = self
             .header(hops::HEADER)
             .and_then(|count| count.trim().parse::<u64>().ok());
@@ -95,12 +95,19 @@ impl<'a> Request<'a> {
 
 /// Replaces the characters over which a broker may close the connection, such as line breaks, with spaces.
 pub(super) fn mqtt_text(text: &str) -> String {
-    text.replace(topic::is_forbidden, " ")
+    if topic::has_forbidden(text) {
+        text.replace(topic::is_forbidden, " ")
+    } else {
+        text.into()
+    }
 }
 
 impl Head for Request<'_> {
     fn header(&self, name: &str) -> Option<&str> {
-        str::from_utf8(self.head.headers.get(name)?.as_bytes()).ok()
+        // A push has few headers, so this costs less than parsing and hashing the name does.
+        let mut headers = self.head.headers.iter();
+        let (_, value) = headers.find(|(known, _)| known.as_str().eq_ignore_ascii_case(name))?;
+        str::from_utf8(value.as_bytes()).ok()
     }
 
     /// A `+` stays a `+`, since people paste base64 secrets into URLs as they are.

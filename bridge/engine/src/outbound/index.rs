@@ -104,10 +104,11 @@ impl Index {
         let mut matches = Matches::default();
         let mut add = |payload, purpose| {
             let message = Message {
+                topic: message.topic.clone(),
                 payload,
                 qos: Qos::AtLeastOnce,
                 retain: false,
-                ..message.clone()
+                properties: message.properties.clone(),
             };
             matches.entries.push(Entry {
                 context: None,

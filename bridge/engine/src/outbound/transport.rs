@@ -13,6 +13,7 @@ use mqhook_core::{
     time::Span,
 };
 use mqhook_store::Queued;
+use smallvec::SmallVec;
 
 use super::{
     http::Connection,
@@ -127,10 +128,11 @@ impl Sender for WebhookTransport {
         let latency = self.latency.clone();
         let relay = self.relay.clone();
         async move {
-            let members = Vec::from_iter(dispatch.deliveries.iter().map(|delivery| Member {
-                number: delivery.number,
-                entry: &delivery.item.entry,
-            }));
+            let members =
+                SmallVec::<_, 1>::from_iter(dispatch.deliveries.iter().map(|delivery| Member {
+                    number: delivery.number,
+                    entry: &delivery.item.entry,
+                }));
             let completion = match send(&webhook, &members, &mut connection, &relay).await {
                 Ok(report) => {
                     latency.observe(&report, &members);
@@ -138,6 +140,7 @@ impl Sender for WebhookTransport {
                 }
                 Err(cause) => Completion::Unsendable { accepted: 0, cause },
             };
+            drop(members);
             Sent {
                 dispatch,
                 completion,

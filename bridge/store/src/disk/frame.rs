@@ -44,7 +44,9 @@ pub fn compressed_size(content: &[u8]) -> usize {
 }
 
 fn compress(content: &[u8], effort: Effort) -> io::Result<(u8, Cow<'_, [u8]>)> {
-    if content.len() > 2 * SAMPLE && compressed_size(content) > content.len() / 10 * 9 {
+    let is_incompressible =
+        content.len() > 2 * SAMPLE && compressed_size(content) > content.len() / 10 * 9;
+    if content.is_empty() || is_incompressible {
         return Ok((RAW, content.into()));
     }
     if effort == Effort::Fast {

@@ -233,7 +233,7 @@ pub fn attempts(count: usize, response: &str) -> Attempts {
         response: Some(response.into()),
         ..Attempt::without_answer(now(), Some("answered 400".into()))
     };
-    Attempts(vec![attempt; count])
+    Attempts(vec![attempt; count].into())
 }
 
 pub fn finished() -> Outcome {

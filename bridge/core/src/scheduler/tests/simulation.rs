@@ -67,7 +67,7 @@ impl Backlog for Queue {
             size: message.size,
             received_at: UnixMillis(EPOCH + message.received_at),
             expires_at: message.expires_at.map(|at| UnixMillis(EPOCH + at)),
-            retry: retry.clone(),
+            retry: retry.clone().map(Box::new),
             item: number,
         }))
     }

@@ -292,7 +292,7 @@ impl HttpSender {
             .scheme
             .sign(&self.key, previous, &signable, |name, value| {
                 headers.insert(
-                    HeaderName::from_static(name),
+                    name,
                     HeaderValue::try_from(value)
                         .expect("signatures, ids and names are printable ASCII"),
                 );

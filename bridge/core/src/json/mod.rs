@@ -1,20 +1,21 @@
 //! Reads JSON one level at a time and leaves values as their source text, so that numbers keep their digits.
 
-use std::{borrow::Cow, fmt, marker::PhantomData};
+mod reader;
+mod write;
 
-use serde::{
-    Deserialize, Deserializer,
-    de::{self, DeserializeSeed, MapAccess, Visitor},
-};
-use serde_json::value::RawValue;
+use std::{borrow::Cow, fmt};
+
+use wide::u8x16;
+
+pub(crate) use self::reader::{Reader, parse};
+pub use self::write::{ObjectWriter, write_string};
 
 /// How deep [`Value::write_canonical`] and other walks go.
 pub const MAX_DEPTH: usize = 32;
 
 /// The text of one valid JSON value.
-#[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(transparent)]
-pub struct Value<'a>(#[serde(borrow)] &'a RawValue);
+#[derive(Clone, Copy, Debug)]
+pub struct Value<'a>(&'a str);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -50,24 +51,28 @@ pub fn without_byte_order_mark(document: &[u8]) -> &[u8] {
         .unwrap_or(document)
 }
 
-/// Checking all of a document for UTF-8 at once costs less than checking each key and value does.
-pub(crate) fn parse<'a, S: DeserializeSeed<'a>>(
-    document: &'a [u8],
-    seed: S,
-) -> serde_json::Result<S::Value> {
-    let text = str::from_utf8(without_byte_order_mark(document)).map_err(de::Error::custom)?;
-    let mut json = serde_json::Deserializer::from_str(text);
-    let value = seed.deserialize(&mut json)?;
-    json.end().map(|()| value)
+/// How many bytes at the start of `text` can stand in a JSON string without an escape.
+#[inline]
+fn plain_length(text: &str) -> usize {
+    let (chunks, rest) = text.as_bytes().as_chunks::<16>();
+    for (index, &chunk) in chunks.iter().enumerate() {
+        let bytes = u8x16::from_array(chunk);
+        let special = bytes.simd_lt(b' ') | bytes.simd_eq(b'"') | bytes.simd_eq(b'\\');
+        if special.any() {
+            return 16 * index + special.to_bitmask().trailing_zeros() as usize;
+        }
+    }
+    let is_plain = |&&byte: &&u8| byte >= b' ' && byte != b'"' && byte != b'\\';
+    16 * chunks.len() + rest.iter().take_while(is_plain).count()
 }
 
 impl<'a> Value<'a> {
     pub fn parse(document: &'a [u8]) -> serde_json::Result<Self> {
-        parse(document, PhantomData)
+        parse(document, Reader::value)
     }
 
     pub fn source(self) -> &'a str {
-        self.0.get()
+        self.0
     }
 
     pub fn kind(self) -> Kind {
@@ -90,18 +95,22 @@ impl<'a> Value<'a> {
         let source = self.source();
         match self.kind() {
             Kind::Number => Some(source.into()),
-            Kind::String if !source.contains('\\') => Some(source[1..source.len() - 1].into()),
+            Kind::String if plain_length(&source[1..]) == source.len() - 2 => {
+                Some(source[1..source.len() - 1].into())
+            }
             Kind::String => serde_json::from_str(source).ok().map(Cow::Owned),
             _ => None,
         }
     }
 
     pub fn object(self) -> Option<Object<'a>> {
-        (self.kind() == Kind::Object).then(|| serde_json::from_str(self.source()).ok())?
+        Object::read(&mut Reader::new(self.0))
     }
 
     pub fn array(self) -> Option<Vec<Self>> {
-        (self.kind() == Kind::Array).then(|| serde_json::from_str(self.source()).ok())?
+        let mut items = Vec::new();
+        Reader::new(self.0).each_item(|reader| reader.value().map(|item| items.push(item)))?;
+        Some(items)
     }
 
     /// The value at a path of keys joined by dots.
@@ -160,11 +169,14 @@ pub enum NotAnObject {
 
 impl<'a> Object<'a> {
     pub fn parse(document: &'a [u8]) -> Result<Self, NotAnObject> {
-        parse(document, PhantomData).map_err(|error| match Value::parse(document) {
+        parse(document, Self::read).map_err(|error| match Value::parse(document) {
             Ok(value) if value.kind() != Kind::Object => NotAnObject::Other(value.kind()),
-            Ok(_) => NotAnObject::Syntax(error),
-            Err(syntax) => NotAnObject::Syntax(syntax),
+            _ => NotAnObject::Syntax(error),
         })
+    }
+
+    fn read(reader: &mut Reader<'a>) -> Option<Self> {
+        read_members(reader, Reader::key).map(Self)
     }
 
     /// The value at a path of keys joined by dots.
@@ -185,94 +197,22 @@ impl<'a> Object<'a> {
     }
 }
 
-impl<'de> Deserialize<'de> for Object<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-        let Members::<Key>(members) = Members::deserialize(deserializer)?;
-        let members = members.into_iter().map(|(key, value)| (key.0, value));
-        Ok(Self(members.collect()))
-    }
-}
-
 /// The members of an object, with the keys left as source text too. Unlike [`Object::parse`], it takes a key whose
 /// escapes spell no Unicode text.
 pub fn members(document: &[u8]) -> serde_json::Result<Vec<(Value<'_>, Value<'_>)>> {
-    let Members(members) = serde_json::from_slice(document)?;
-    Ok(members)
+    parse(document, |reader| read_members(reader, Reader::raw_key))
 }
 
-struct Members<'a, K>(Vec<(K, Value<'a>)>);
-
-impl<'de, K: Deserialize<'de>> Deserialize<'de> for Members<'de, K> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self(Vec::with_capacity(8)))
-    }
-}
-
-impl<'de, K: Deserialize<'de>> Visitor<'de> for Members<'de, K> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
-        while let Some(member) = map.next_entry()? {
-            self.0.push(member);
-        }
-        Ok(self)
-    }
-}
-
-/// Writes an object member by member.
-pub struct ObjectWriter<'a> {
-    out: &'a mut Vec<u8>,
-    empty: bool,
-}
-
-impl<'a> ObjectWriter<'a> {
-    pub fn new(out: &'a mut Vec<u8>) -> Self {
-        out.push(b'{');
-        Self { out, empty: true }
-    }
-
-    /// Starts a member. The caller writes its value.
-    pub fn member(&mut self, key: &str) -> &mut Vec<u8> {
-        if !std::mem::take(&mut self.empty) {
-            self.out.push(b',');
-        }
-        write_string(self.out, key);
-        self.out.push(b':');
-        self.out
-    }
-
-    pub fn string(&mut self, key: &str, text: &str) {
-        write_string(self.member(key), text);
-    }
-
-    /// Adds a member whose value is already JSON.
-    pub fn source(&mut self, key: &str, json: &str) {
-        self.member(key).extend_from_slice(json.as_bytes());
-    }
-
-    pub fn end(self) {
-        self.out.push(b'}');
-    }
-}
-
-pub fn write_string(out: &mut Vec<u8>, text: &str) {
-    // Most text needs no escape, and with no early exit this check takes many bytes at a time.
-    if text.bytes().fold(true, |is_plain, byte| {
-        is_plain & (byte >= b' ') & (byte != b'"') & (byte != b'\\')
-    }) {
-        out.reserve(text.len() + 2);
-        out.push(b'"');
-        out.extend_from_slice(text.as_bytes());
-        return out.push(b'"');
-    }
-    serde_json::to_writer(out, text).expect("a string always serializes into memory");
+fn read_members<'a, K>(
+    reader: &mut Reader<'a>,
+    read_key: impl Fn(&mut Reader<'a>) -> Option<K>,
+) -> Option<Vec<(K, Value<'a>)>> {
+    reader.peek().filter(|&byte| byte == b'{')?;
+    let mut members = Vec::with_capacity(8);
+    reader.each_member(read_key, |reader, key| {
+        reader.value().map(|value| members.push((key, value)))
+    })?;
+    Some(members)
 }
 
 #[cfg(test)]
