@@ -4,8 +4,8 @@ use std::{convert::Infallible, time::Duration};
 
 use mimalloc::{MiMalloc, sys::mi_option_purge_delay};
 
-/// Long enough for the buffers of one commit to serve the next, which saves a page fault for every second message.
-const PURGE_DELAY_MS: u8 = 10;
+/// A round's buffers then serve the next round. Under load, purging at once costs a page fault for every second message.
+const PURGE_DELAY_MS: u16 = 1000;
 
 /// Messages are made on one thread and freed on another, which glibc's allocator does under a lock.
 #[global_allocator]

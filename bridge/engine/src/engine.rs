@@ -133,7 +133,7 @@ impl Engine {
             descriptors,
         );
         let for_webhooks = dispatcher.clone();
-        let intake = move |message: &_, now| Some(for_webhooks.prepare(message, now));
+        let intake = move |message: &_, now| for_webhooks.prepare(message, now);
         let inbound = Arc::new(Inbound::new(
             outbound.context.clone(),
             bus.clone(),

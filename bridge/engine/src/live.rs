@@ -91,8 +91,12 @@ impl FromStr for Cursor {
 }
 
 impl Live {
+    pub fn has_watchers(&self, now: UnixMillis) -> bool {
+        now.0 < self.watched_until.load(Relaxed)
+    }
+
     pub fn show(&self, message: &Message, now: UnixMillis) {
-        if now.0 < self.watched_until.load(Relaxed) {
+        if self.has_watchers(now) {
             self.record(message, now);
         }
     }

@@ -110,7 +110,7 @@ impl Key {
     const QUEUE_END: usize = 5;
 
     pub fn bytes(mut self, bytes: &[u8]) -> Self {
-        self.0.extend(bytes);
+        self.0.extend_from_slice_copy(bytes);
         self
     }
 

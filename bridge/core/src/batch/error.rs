@@ -9,6 +9,7 @@ pub struct Unusable {
 }
 
 impl Unusable {
+    #[cold]
     pub fn new(field: impl Into<String>, cause: impl ToString) -> Self {
         Self {
             field: field.into(),
@@ -16,6 +17,7 @@ impl Unusable {
         }
     }
 
+    #[cold]
     pub(super) fn within(self, parent: &str) -> Self {
         Self {
             field: if self.field.is_empty() {

@@ -92,11 +92,11 @@ pub struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
+    #[cold]
     pub fn wrong_kind(self, value: Value, expected: &str) -> Unusable {
         Unusable::new(self.name, format!("is {}, not {expected}", value.kind()))
     }
 
-    #[inline]
     pub fn text(self) -> Result<Option<Cow<'a, str>>, Unusable> {
         self.value
             .map(|value| {
@@ -116,6 +116,7 @@ impl<'a> Field<'a> {
         Ok(text.filter(|text| !text.is_empty()))
     }
 
+    #[cold]
     fn refuse(self, text: &str, cause: &str) -> Unusable {
         let start = format!("{text:.40}");
         Unusable::new(self.name, format!("is {start:?}, {cause}"))

@@ -221,6 +221,24 @@ fn only_a_change_of_meaning_changes_the_fingerprint() {
     );
 }
 
+/// Fingerprints are stored, so with any other content each known record would count as updated.
+#[test]
+fn the_content_behind_a_fingerprint_stays_the_same() {
+    let body = r#"{"accounts":[{"x":1,"name":"Tin","currency":"","external_id":"jar","org":{"url":""},
+        "transactions":[{"external_id":"a","amount":2},{"external_id":"b","date":0,"payee":"P"}]}]}"#;
+    let account = &read(body).unwrap().accounts[0];
+    let transactions = account.transactions.iter().map(|each| each.fingerprint);
+    let expected = [
+        r#""external_id":"webhook:jar","name":"Tin",org{"id":"webhook:org:jar",}"x":1,"#,
+        r#""external_id":"webhook:a","amount":"2","#,
+        r#""external_id":"webhook:b","payee":"P","#,
+    ];
+    assert_eq!(
+        Vec::from_iter([account.fingerprint].into_iter().chain(transactions)),
+        expected.map(|content| Fingerprint::of(content.as_bytes()))
+    );
+}
+
 #[test]
 fn a_list_in_the_wrong_shape_or_past_the_limit_is_refused_with_its_place() {
     let many = with_transactions(&["{}"; 50_000].join(","));

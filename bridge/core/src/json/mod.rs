@@ -51,19 +51,24 @@ pub fn without_byte_order_mark(document: &[u8]) -> &[u8] {
         .unwrap_or(document)
 }
 
-/// How many bytes at the start of `text` can stand in a JSON string without an escape.
-#[inline]
-fn plain_length(text: &str) -> usize {
-    let (chunks, rest) = text.as_bytes().as_chunks::<16>();
-    for (index, &chunk) in chunks.iter().enumerate() {
-        let bytes = u8x16::from_array(chunk);
-        let special = bytes.simd_lt(b' ') | bytes.simd_eq(b'"') | bytes.simd_eq(b'\\');
-        if special.any() {
-            return 16 * index + special.to_bitmask().trailing_zeros() as usize;
+/// How many bytes at the start of a text can stand in a JSON string without an escape.
+fn plain_length(bytes: &[u8]) -> usize {
+    let first_special = |chunk: &[u8; 16]| {
+        let bytes = u8x16::from_array(*chunk);
+        let special = bytes.simd_le(0x1F) | bytes.simd_eq(b'"') | bytes.simd_eq(b'\\');
+        special.to_bitmask().lowest_one()
+    };
+    let Some(last) = bytes.last_chunk() else {
+        let is_special = |byte: &u8| matches!(byte, 0..=0x1F | b'"' | b'\\');
+        return bytes.iter().position(is_special).unwrap_or(bytes.len());
+    };
+    for (index, chunk) in bytes.as_chunks().0.iter().enumerate() {
+        if let Some(place) = first_special(chunk) {
+            return 16 * index + place as usize;
         }
     }
-    let is_plain = |&&byte: &&u8| byte >= b' ' && byte != b'"' && byte != b'\\';
-    16 * chunks.len() + rest.iter().take_while(is_plain).count()
+    // The last chunk overlaps the one before it.
+    bytes.len() - 16 + first_special(last).map_or(16, |place| place as usize)
 }
 
 impl<'a> Value<'a> {
@@ -95,7 +100,7 @@ impl<'a> Value<'a> {
         let source = self.source();
         match self.kind() {
             Kind::Number => Some(source.into()),
-            Kind::String if plain_length(&source[1..]) == source.len() - 2 => {
+            Kind::String if plain_length(&source.as_bytes()[1..]) == source.len() - 2 => {
                 Some(source[1..source.len() - 1].into())
             }
             Kind::String => serde_json::from_str(source).ok().map(Cow::Owned),

@@ -54,12 +54,11 @@ impl<'a> Reader<'a> {
         self.value_within(WALKED_LEVELS)
     }
 
-    #[inline]
     fn value_within(&mut self, levels: usize) -> Option<Value<'a>> {
         let first = self.peek()?;
         let start = self.position;
         match first {
-            b'"' if self.plain_string().is_some() => {}
+            b'"' if self.skip_plain_string() => {}
             b'{' if levels > 0 => self.skip_object(levels - 1)?,
             _ => self.skip_any()?,
         }
@@ -80,15 +79,15 @@ impl<'a> Reader<'a> {
         Some(())
     }
 
-    /// At a quote: takes the string and gives its content, unless it has an escape or is not valid.
-    #[inline]
-    fn plain_string(&mut self) -> Option<&'a str> {
-        let rest = self.text.get(self.position + 1..)?;
-        let (content, after) = rest.split_at_checked(plain_length(rest))?;
-        after.starts_with('"').then(|| {
-            self.position += content.len() + 2;
-            content
-        })
+    /// At a quote: steps over the string and says so, unless it has an escape or is not valid.
+    fn skip_plain_string(&mut self) -> bool {
+        let rest = &self.text.as_bytes()[self.position + 1..];
+        let length = plain_length(rest);
+        let is_plain = rest.get(length) == Some(&b'"');
+        if is_plain {
+            self.position += length + 2;
+        }
+        is_plain
     }
 
     /// A key as source text, whatever its escapes spell.
@@ -99,10 +98,11 @@ impl<'a> Reader<'a> {
 
     pub fn key(&mut self) -> Option<Cow<'a, str>> {
         self.peek().filter(|&byte| byte == b'"')?;
-        match self.plain_string() {
-            Some(key) => Some(key.into()),
-            None => self.raw_key()?.text(),
+        let start = self.position;
+        if self.skip_plain_string() {
+            return self.text.get(start + 1..self.position - 1).map(Cow::from);
         }
+        self.raw_key()?.text()
     }
 
     /// Reads an object. `read_value` is called after each key, and must read that member's value.
@@ -142,6 +142,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Why the reading has stopped.
+    #[cold]
     fn error(&self) -> serde_json::Error {
         let Err(error) = serde_json::from_str::<IgnoredAny>(self.text) else {
             return Error::custom("the escapes in a key spell no Unicode text");

@@ -17,7 +17,6 @@ impl<'a> ObjectWriter<'a> {
     }
 
     /// Starts a member. The caller writes its value.
-    #[inline]
     pub fn member(&mut self, key: &str) -> &mut Vec<u8> {
         if !std::mem::take(&mut self.empty) {
             self.out.push(b',');
@@ -36,7 +35,6 @@ impl<'a> ObjectWriter<'a> {
     }
 
     /// Adds a member whose value is already JSON.
-    #[inline]
     pub fn source(&mut self, key: &str, json: &str) {
         self.member(key).extend_from_slice(json.as_bytes());
     }
@@ -46,17 +44,12 @@ impl<'a> ObjectWriter<'a> {
     }
 }
 
-#[inline]
 pub fn write_string(out: &mut Vec<u8>, text: &str) {
-    if plain_length(text) == text.len() {
+    if plain_length(text.as_bytes()) == text.len() {
         out.reserve(text.len() + 2);
         out.push(b'"');
         out.extend_from_slice(text.as_bytes());
         return out.push(b'"');
     }
-    write_escaped(out, text);
-}
-
-fn write_escaped(out: &mut Vec<u8>, text: &str) {
     serde_json::to_writer(out, text).expect("a string always serializes into memory");
 }

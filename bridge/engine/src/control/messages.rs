@@ -178,7 +178,7 @@ impl Messages {
         }
         let now = now();
         let for_webhooks = self.dispatcher.prepare(&message, now);
-        let publish = outbox::announce(self.notices.queue.id(), Some(for_webhooks), message, now);
+        let publish = outbox::announce(self.notices.queue.id(), for_webhooks, message, now);
         let occurrence = Occurrence {
             fingerprint: Fingerprint::default(),
             signed_at: now.seconds(),

@@ -297,6 +297,8 @@ impl<'a> Ingest<'a> {
         let size = body.len();
         let source = arrival.source.clone();
         let now = self.now;
+        // A push runs through more code than the CPU caches. This lets the waiting pushes take each half together.
+        tokio::task::yield_now().await;
         let push = compute(size, move || {
             Push::read(&body, &source.stored.fields.name, now, new_id)
         })

@@ -61,6 +61,7 @@ impl Ingest<'_> {
         !(could_push && (is_recognized || self.request.has_credentials()))
     }
 
+    #[cold]
     fn refused(&self, rejection: &Rejection) -> RefusedPush {
         RefusedPush {
             at: now(),

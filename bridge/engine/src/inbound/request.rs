@@ -105,8 +105,15 @@ pub(super) fn mqtt_text(text: &str) -> String {
 impl Head for Request<'_> {
     fn header(&self, name: &str) -> Option<&str> {
         // A push has few headers, so this costs less than parsing and hashing the name does.
-        let mut headers = self.head.headers.iter();
-        let (_, value) = headers.find(|(known, _)| known.as_str().eq_ignore_ascii_case(name))?;
+        let is_named = |known: &str| {
+            let lower_case = name.bytes().map(|byte| byte.to_ascii_lowercase());
+            known.len() == name.len() && known.bytes().eq(lower_case)
+        };
+        let (_, value) = self
+            .head
+            .headers
+            .iter()
+            .find(|(known, _)| is_named(known.as_str()))?;
         str::from_utf8(value.as_bytes()).ok()
     }
 

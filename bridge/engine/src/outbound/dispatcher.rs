@@ -77,19 +77,22 @@ impl Dispatcher {
 
     /// As [`Intake::accept_what_fits`], for a message that may turn out to be a duplicate. Nothing shows until the
     /// write runs.
-    pub fn prepare(&self, message: &Message, now: UnixMillis) -> Write {
+    pub fn prepare(&self, message: &Message, now: UnixMillis) -> Option<Write> {
         let routes = self.routes();
         let plan = routes.plan(Arrival::new(message, now).skipping_full(), &self.0.last);
         let is_watched = routes.watched.contains(&*message.topic);
+        if plan.is_none() && !is_watched && !self.0.live.has_watchers(now) {
+            return None;
+        }
         let dispatcher = self.clone();
         let message = message.clone();
-        Box::new(move |txn| {
+        Some(Box::new(move |txn| {
             dispatcher.0.live.show(&message, now);
             if is_watched {
                 dispatcher.0.last.set(&message)(txn)?;
             }
             plan.map_or(Ok(()), |plan| dispatcher.write(plan, txn))
-        })
+        }))
     }
 
     fn dispatch(&self, arrival: Arrival) -> Option<Write> {

@@ -95,6 +95,7 @@ impl IngestPort {
     }
 
     /// `/readyz` gives no reason, since anyone may ask. The broker's state does not count: pushes wait for it on disk.
+    #[cold]
     fn handle_other_path(&self, head: &Parts, from: IpAddr) -> Response {
         if head.uri.path() == "/readyz" && matches!(head.method, Method::GET | Method::HEAD) {
             let ready =

@@ -53,6 +53,7 @@ pub fn acceptance(accepted: Accepted) -> Response {
     response
 }
 
+#[cold]
 pub fn refusal(rejection: Rejection) -> Response {
     let (status, header) = match &rejection {
         Rejection::Unauthorized(_) => {
