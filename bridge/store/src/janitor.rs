@@ -24,6 +24,9 @@ const MAX_MARKS: u64 = 100_000;
 /// How long changed queues wait for the janitor, so that it deals with many entries at once.
 const PAUSE: Duration = Duration::from_millis(40);
 
+/// About how many bytes a step reads while the writer has little to do. The next commit waits for that.
+const SHORT_STEP: u64 = 192 << 10;
+
 /// How long things are kept after they have served.
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
@@ -100,11 +103,13 @@ impl Janitor {
         }
     }
 
-    /// Does a slice of work. `shortage` is how many bytes of history should go ahead of their time.
+    /// Does a slice of work. `shortage` is how many bytes of history should go ahead of their time, and `written` how
+    /// many the last group wrote.
     pub fn step(
         &mut self,
         txn: &mut Txn,
         shortage: u64,
+        written: u64,
         now: Instant,
         time: UnixMillis,
     ) -> Result<()> {
@@ -129,8 +134,10 @@ impl Janitor {
             }
         }
 
+        // It sweeps faster than the writer writes, or garbage would pile up under load.
+        let budget = (shortage + 2 * written).clamp(SHORT_STEP, SLICE_BYTES);
         let mut cost = 0;
-        while cost < SLICE_BYTES
+        while cost < budget
             && let Some(queue) = self.in_progress.pop_front()
         {
             if let Some(spent) = self.tidy(txn, queue)? {

@@ -48,6 +48,8 @@ pub(crate) struct Writer {
     sync_due: Option<Instant>,
     /// About how many bytes the last commit had.
     last_commit: u64,
+    /// The same for the last group. Deferred groups share a commit.
+    last_group: u64,
     measured_at: Instant,
     ticked_at: Instant,
 }
@@ -68,6 +70,7 @@ impl Writer {
             incidents,
             sync_due: None,
             last_commit: 0,
+            last_group: 0,
             measured_at: now,
             ticked_at: now,
         };
@@ -219,10 +222,12 @@ impl Writer {
         let time = txn.now;
         txn.room = self.level.room();
         txn.full = self.level.usage.full;
-        self.janitor.step(&mut txn, shortage, now, time)?;
+        self.janitor
+            .step(&mut txn, shortage, self.last_group, now, time)?;
 
+        let unsynced_before = txn.committer.unsynced_bytes();
         // This bounds how long a small commit waits.
-        let limit = txn.committer.unsynced_bytes() + round / 2;
+        let limit = unsynced_before + round / 2;
         let mut replies = Vec::with_capacity(jobs.len());
         let mut waits_for_disk = false;
         let round_id = txn.committer.round_id();
@@ -234,6 +239,13 @@ impl Writer {
             waits_for_disk |= job.waits_for_disk;
         }
         let was_split = txn.committer.round_id() != round_id;
+        self.last_group = if was_split {
+            round
+        } else {
+            txn.committer
+                .unsynced_bytes()
+                .saturating_sub(unsynced_before)
+        };
         for damage in self.content.take_damage() {
             txn.write_off(damage)?;
         }

@@ -9,8 +9,8 @@ use mqhook_store::{Commit, QueueId, Result, Store, Write};
 
 /// How long a success waits for others to share its commit.
 const DELAY: Duration = Duration::from_millis(25);
-/// This many outcomes do not wait. The scheduler stops sending at four times as many.
-const AMPLE: usize = 1024;
+/// This many outcomes do not wait. More at once would delay the acknowledgements that share their commit.
+const AMPLE: usize = 64;
 
 pub struct Recorder {
     store: Store,
