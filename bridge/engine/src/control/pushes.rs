@@ -6,8 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    background::in_background,
-    deliveries::{Deliveries, Selection, parse_id},
+    deliveries::{Deliveries, Selection, parse_id, scan},
     error::{Error, Result},
     page::{Page, Paging},
 };
@@ -124,7 +123,7 @@ impl Pushes {
             .as_deref()
             .map_or(Ok(u64::MAX), str::parse)
             .map_err(|_| Paging::bad_cursor())?;
-        in_background(move || {
+        scan(move || {
             let mut page = Page::from_iter([]);
             for record in queue.search(end, search) {
                 let record = record?;
@@ -169,7 +168,7 @@ impl Pushes {
             })
             .transpose()?
             .map(|(_, number)| number);
-        let mut numbers = in_background(move || {
+        let mut numbers = scan(move || {
             let records = queue.search(
                 only.map_or(u64::MAX, |number| number.saturating_add(1)),
                 Search {

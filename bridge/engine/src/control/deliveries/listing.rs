@@ -14,12 +14,11 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    queues::{Deliverer, Deliveries, parse_id},
+    queues::{Deliverer, Deliveries, parse_id, scan},
     selection::Selection,
 };
 use crate::{
     control::{
-        background::in_background,
         error::Result,
         page::{Page, Paging},
     },
@@ -155,7 +154,7 @@ impl Deliveries {
             .collect::<Option<_>>()
             .ok_or_else(Paging::bad_cursor)?;
         let limit = paging.limit();
-        in_background(move || {
+        scan(move || {
             let mut streams = Vec::new();
             for deliverer in &deliverers {
                 let rest = deliverer.queue().search(

@@ -7,14 +7,13 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    queues::{Deliverer, Deliveries, SLICE},
+    queues::{Deliverer, Deliveries, SLICE, scan},
     selection::Selection,
 };
 use crate::{
     ambient::now,
     control::{
         audit::Event,
-        background::in_background,
         error::{Error, Result},
     },
 };
@@ -98,7 +97,7 @@ impl Deliveries {
         let mut removed = 0;
         loop {
             let (reader, search) = (deliverer.queue().clone(), search.clone());
-            let numbers: Vec<u64> = in_background(move || {
+            let numbers: Vec<u64> = scan(move || {
                 let found = reader.search(end, search).take(SLICE);
                 found.map(|record| Ok(record?.number)).collect()
             })
