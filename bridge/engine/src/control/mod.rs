@@ -3,6 +3,7 @@
 //! An operation must run to its end once it has begun, or memory and the store could disagree. So callers spawn it.
 
 mod audit;
+mod background;
 mod change;
 mod declared;
 mod deliveries;

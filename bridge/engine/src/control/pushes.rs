@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    deliveries::{Deliveries, Selection, parse_id, scan},
+    background::in_background,
+    deliveries::{Deliveries, Selection, parse_id},
     error::{Error, Result},
     page::{Page, Paging},
 };
@@ -123,7 +124,7 @@ impl Pushes {
             .as_deref()
             .map_or(Ok(u64::MAX), str::parse)
             .map_err(|_| Paging::bad_cursor())?;
-        scan(move || {
+        in_background(move || {
             let mut page = Page::from_iter([]);
             for record in queue.search(end, search) {
                 let record = record?;
@@ -168,7 +169,7 @@ impl Pushes {
             })
             .transpose()?
             .map(|(_, number)| number);
-        let mut numbers = scan(move || {
+        let mut numbers = in_background(move || {
             let records = queue.search(
                 only.map_or(u64::MAX, |number| number.saturating_add(1)),
                 Search {

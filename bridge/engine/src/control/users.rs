@@ -13,7 +13,7 @@ use utoipa::ToSchema;
 use super::{
     Error, Page, Result,
     audit::{Audit, Event},
-    deliveries::scan,
+    background::in_background,
     user_fields::NewUser,
 };
 use crate::{ambient::now, bus::Bus};
@@ -173,7 +173,7 @@ impl UserTable {
         let user = user.into_user(self.certificates_log_in)?;
         let password_hash = match user.password {
             Some(Password::Plain(password)) => {
-                Some(scan(move || hash_password(&password).map_err(Error::Invalid)).await?)
+                Some(in_background(move || hash_password(&password).map_err(Error::Invalid)).await?)
             }
             Some(Password::Hashed(hash)) => Some(hash),
             None => None,

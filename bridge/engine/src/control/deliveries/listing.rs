@@ -14,11 +14,12 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    queues::{Deliverer, Deliveries, parse_id, scan},
+    queues::{Deliverer, Deliveries, parse_id},
     selection::Selection,
 };
 use crate::{
     control::{
+        background::in_background,
         error::Result,
         page::{Page, Paging},
     },
@@ -154,7 +155,7 @@ impl Deliveries {
             .collect::<Option<_>>()
             .ok_or_else(Paging::bad_cursor)?;
         let limit = paging.limit();
-        scan(move || {
+        in_background(move || {
             let mut streams = Vec::new();
             for deliverer in &deliverers {
                 let rest = deliverer.queue().search(

@@ -6,7 +6,7 @@ mod queues;
 mod replay;
 mod selection;
 
-pub(super) use self::queues::{Deliverer, parse_id, scan};
+pub(super) use self::queues::{Deliverer, parse_id};
 pub use self::{
     listing::{DeliveryView, PayloadView},
     purge::Purged,

@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    queues::{Deliverer, Deliveries, SLICE, scan},
+    queues::{Deliverer, Deliveries, SLICE},
     selection::Selection,
 };
 use crate::{
     ambient::now,
     control::{
         audit::Event,
+        background::in_background,
         error::{Error, Result},
     },
 };
@@ -97,7 +98,7 @@ impl Deliveries {
         let mut removed = 0;
         loop {
             let (reader, search) = (deliverer.queue().clone(), search.clone());
-            let numbers: Vec<u64> = scan(move || {
+            let numbers: Vec<u64> = in_background(move || {
                 let found = reader.search(end, search).take(SLICE);
                 found.map(|record| Ok(record?.number)).collect()
             })

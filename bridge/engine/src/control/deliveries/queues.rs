@@ -9,6 +9,7 @@ use super::selection::Selection;
 use crate::{
     control::{
         audit::Audit,
+        background::in_background,
         error::{Error, Result},
     },
     delivery::delivery_id,
@@ -60,15 +61,6 @@ impl Deliverer {
 pub fn parse_id(id: &str) -> Option<(QueueId, u64)> {
     let (queue, number) = id.split_once('-')?;
     Some((QueueId(queue.parse().ok()?), number.parse().ok()?))
-}
-
-/// Runs a scan of the store off the threads that carry traffic.
-pub async fn scan<T: Send + 'static>(
-    scan: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(scan)
-        .await
-        .map_err(|_| mqhook_store::Error::Closed)?
 }
 
 #[derive(Clone)]
@@ -143,7 +135,7 @@ impl Deliveries {
             id: Some(id.into()),
             ..Search::default()
         };
-        let found = scan(move || {
+        let found = in_background(move || {
             let mut found = Vec::new();
             for deliverer in webhooks {
                 if let Some(listed) = deliverer

@@ -12,13 +12,14 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    queues::{Deliverer, Deliveries, SLICE, scan},
+    queues::{Deliverer, Deliveries, SLICE},
     selection::Selection,
 };
 use crate::{
     ambient::now,
     control::{
         audit::Event,
+        background::in_background,
         error::{Error, Result},
     },
     outbound::{ActiveWebhook, filter::Readings},
@@ -195,7 +196,7 @@ impl Deliveries {
         let first_pass = search.clone();
         // The store lists newest first. So one pass finds where the slices end, and memory holds one slice at a time.
         let queue = deliverer.queue().clone();
-        let mut slices = scan(move || {
+        let mut slices = in_background(move || {
             let mut slices: Vec<(u64, usize)> = Vec::new();
             for record in queue.search(u64::MAX, first_pass) {
                 let record = record?;
@@ -213,7 +214,7 @@ impl Deliveries {
         let mut start = 0;
         while let Some((end, count)) = slices.pop() {
             let (reader, search) = (deliverer.clone(), search.clone());
-            let chosen = scan(move || {
+            let chosen = in_background(move || {
                 let mut chosen = Vec::new();
                 for record in reader.queue().search(end, search) {
                     let record = record?;
