@@ -7,6 +7,13 @@ use mqhook_store::Write;
 
 use crate::session_key::SessionKey;
 
+/// What to store for a message.
+pub struct SizedWrite {
+    pub write: Write,
+    /// About how much memory it holds beside the message, until it is committed.
+    pub bytes: usize,
+}
+
 /// The consumers of messages that are not MQTT clients. No method may wait.
 pub trait Intake: Send + Sync {
     /// Whether [`Self::accept`] may have something to store for `message`. Only its topic counts.
@@ -26,7 +33,7 @@ pub trait Intake: Send + Sync {
         message: &Message,
         publisher: Option<&Arc<SessionKey>>,
         now: UnixMillis,
-    ) -> Option<Write>;
+    ) -> Option<SizedWrite>;
 
     /// Sees each subscription that a client is granted, before its SUBACK.
     fn subscribed(&self, filter: &Filter);

@@ -57,7 +57,7 @@ mod websocket;
 pub use self::{
     access::{Accounts, Password, User},
     broker::{Broker, SessionInfo, Statistics},
-    config::{Intake, Limits, Origin},
+    config::{Intake, Limits, Origin, SizedWrite},
     hashes::{check_hash, hash_password},
     rules::Rules,
     session_key::SessionKey,

@@ -11,6 +11,7 @@ use mqhook_core::{
 use mqhook_store::{Commit, Full, QueueId, Usage, Write};
 
 use crate::{
+    config::SizedWrite,
     mailbox::{Buffered, CopyOptions, Forward},
     peer::Peer,
     refusal::Refusal,
@@ -138,7 +139,9 @@ impl<'a> Publication<'a> {
                     .refusals
                     .record(publisher, action, Some(&message.topic), &refusal);
             }
-            (Some(write), _) => self.add_write(write, message.size(), message.qos),
+            (Some(SizedWrite { write, bytes }), _) => {
+                self.add_write(write, message.size() + bytes, message.qos)
+            }
         }
         Ok(())
     }
@@ -163,8 +166,10 @@ impl<'a> Publication<'a> {
 
     fn offer_to_intake(&mut self, message: &Message, publisher: Option<&Peer>) {
         let publisher = publisher.map(|peer| &peer.key);
-        if let Some(write) = self.shared.intake.accept(message, publisher, self.now) {
-            self.add_write(write, message.size(), message.qos);
+        if let Some(SizedWrite { write, bytes }) =
+            self.shared.intake.accept(message, publisher, self.now)
+        {
+            self.add_write(write, message.size() + bytes, message.qos);
         }
     }
 

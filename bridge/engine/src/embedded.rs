@@ -2,9 +2,9 @@
 
 use std::{convert::Infallible, sync::Arc};
 
-use mqhook_broker::{Accounts, Broker, Limits, SessionKey};
+use mqhook_broker::{Accounts, Broker, Limits, SessionKey, SizedWrite};
 use mqhook_core::{incidents::Incidents, message::Message, time::UnixMillis, topic::Filter};
-use mqhook_store::{Result, Store, Write};
+use mqhook_store::{Result, Store};
 
 use crate::{intake::Intake, observer::Observer, supervisor::Supervisor};
 
@@ -49,7 +49,7 @@ impl mqhook_broker::Intake for Consumers {
         message: &Message,
         publisher: Option<&Arc<SessionKey>>,
         now: UnixMillis,
-    ) -> Option<Write> {
+    ) -> Option<SizedWrite> {
         self.observer.published(message, now);
         match publisher {
             Some(publisher) => self.intake.accept_from(message, publisher, now),

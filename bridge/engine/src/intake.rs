@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use mqhook_broker::SessionKey;
+use mqhook_broker::{SessionKey, SizedWrite};
 use mqhook_core::{message::Message, time::UnixMillis};
 use mqhook_store::Write;
 use uuid::Uuid;
@@ -10,7 +10,7 @@ use uuid::Uuid;
 /// Says what to store for the webhooks that want a message. `None` means that there is nothing to store.
 pub trait Intake: Send + Sync {
     /// A full webhook misses a QoS 0 message. For any other, ask [`Self::has_room`] first.
-    fn accept(&self, message: &Message, now: UnixMillis) -> Option<Write>;
+    fn accept(&self, message: &Message, now: UnixMillis) -> Option<SizedWrite>;
 
     /// For a message from an external broker. `oversize` is the size of a payload that was too large to keep. `id` is
     /// the id to give it, unless it is an event that has its own. Full webhooks miss it, unless all are full.
@@ -20,7 +20,7 @@ pub trait Intake: Send + Sync {
         oversize: Option<u64>,
         id: Option<Uuid>,
         now: UnixMillis,
-    ) -> Option<Write>;
+    ) -> Option<SizedWrite>;
 
     /// As [`Self::accept`], for a message or will from a client of the embedded broker.
     fn accept_from(
@@ -28,13 +28,13 @@ pub trait Intake: Send + Sync {
         message: &Message,
         _publisher: &Arc<SessionKey>,
         now: UnixMillis,
-    ) -> Option<Write> {
+    ) -> Option<SizedWrite> {
         self.accept(message, now)
     }
 
     /// As [`Self::accept`], for a message that cannot be refused. Webhooks that are full miss it, and `status` says so.
     fn accept_what_fits(&self, message: &Message, now: UnixMillis) -> Option<Write> {
-        self.accept(message, now)
+        self.accept(message, now).map(|sized| sized.write)
     }
 
     /// Whether any webhook takes the topic of `message`. Unlike [`Self::accept`], this shows the message to nobody.

@@ -70,7 +70,11 @@ async fn a_burst_for_500_webhooks_stays_within_the_budget() {
             format!("[[webhook]]\nname = 'w{index}'\nurl = '{url}'\ntopics = '#'\n{filter}\n")
         };
         let mqhook = Mqhook::start(&String::from_iter((0..500).map(table))).await;
-        let readings = short_or_full(300, if filter.is_empty() { 30_000 } else { 3000 });
+        let readings = if filter.is_empty() {
+            short_or_full(300, 30_000)
+        } else {
+            3000
+        };
         let publishers = (0..10).map(async |index| {
             let mut client = Mqtt::connect(mqhook.broker).await;
             client

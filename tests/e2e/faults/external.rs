@@ -152,14 +152,13 @@ async fn watch_batches(broker: SocketAddr) -> impl Future<Output = Vec<String>> 
 async fn every_acknowledged_push_is_published_in_order_though_the_broker_is_killed_in_mid_flow() {
     let (mut mosquitto, mut dice) = (Mosquitto::start(ROOMY).await, Dice::new("broker killed"));
     let (network, mqhook) = Network::with_mqhook(mosquitto.address).await;
-    let (secret, mut connection) = (
-        mqhook.open_source().await,
-        Http::connect(mqhook.ingest).await.unwrap(),
-    );
+    let secret = mqhook.open_source().await;
     let (mut pushed, mut watchers, rounds) = (Vec::new(), Vec::new(), short_or_full(2, 20));
     let mut push = async |account: String| {
         let body = json!({"accounts": [{"external_id": account}]}).to_string();
         let headers = kasas_headers(&secret, unix_now(), body.as_bytes());
+        // A kept connection would time out while mqhook waits to trust a broker that flaps.
+        let mut connection = Http::connect(mqhook.ingest).await.unwrap();
         connection
             .send(
                 "POST",

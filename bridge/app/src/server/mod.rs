@@ -153,7 +153,7 @@ impl Server {
             pushes: TaskTracker::new(),
             certificates,
         };
-        crate::memory::purge_after_delay();
+        tokio::spawn(crate::memory::adapt_purge_delay());
         server.open_broker(settings, broker_ports);
         server.open_ingest(settings, ingest, proxies);
         server.open_admin(settings, admin);

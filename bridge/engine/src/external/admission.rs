@@ -2,9 +2,9 @@
 
 use std::{sync::Arc, time::Instant};
 
+use mqhook_broker::SizedWrite;
 use mqhook_client::{Arrival, Capabilities, Version};
 use mqhook_core::topic::Filter;
-use mqhook_store::Write;
 use tokio::sync::watch;
 
 use super::{copies::Copies, dots::Dots, redeliveries::Redeliveries, shared::Shared};
@@ -50,7 +50,7 @@ impl Admission {
     }
 
     /// What to store for an arrival, if anything.
-    pub fn accept(&mut self, arrival: Arrival) -> Option<Write> {
+    pub fn accept(&mut self, arrival: Arrival) -> Option<SizedWrite> {
         let Arrival {
             mut message,
             oversize,

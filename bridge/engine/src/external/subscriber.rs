@@ -238,16 +238,19 @@ impl Subscriber {
         self.admission.refresh();
         let mut writes = Vec::new();
         let mut acks = Vec::new();
+        let mut write_bytes = 0;
         for _ in 0..BATCH_MESSAGES {
-            let Some(arrival) = self
-                .arrivals
-                .pop_front_if(|_| self.committing_bytes < BATCH_BYTES && acks.len() < max_acks)
-            else {
+            let has_room =
+                self.committing_bytes + write_bytes < BATCH_BYTES && acks.len() < max_acks;
+            let Some(arrival) = self.arrivals.pop_front_if(|_| has_room) else {
                 break;
             };
             self.committing_bytes += size(&arrival);
             acks.extend(arrival.ack);
-            writes.extend(self.admission.accept(arrival));
+            if let Some(sized) = self.admission.accept(arrival) {
+                write_bytes += sized.bytes;
+                writes.push(sized.write);
+            }
         }
         self.waiting_bytes -= self.committing_bytes;
         if self.arrivals.is_empty() {

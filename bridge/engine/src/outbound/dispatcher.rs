@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use mqhook_broker::SessionKey;
+use mqhook_broker::{SessionKey, SizedWrite};
 use mqhook_core::{
     delivery::{Captured, Entry, Purpose},
     envelope::ENTITY,
@@ -95,7 +95,7 @@ impl Dispatcher {
         }))
     }
 
-    fn dispatch(&self, arrival: Arrival) -> Option<Write> {
+    fn dispatch(&self, arrival: Arrival) -> Option<SizedWrite> {
         let routes = self.routes();
         let mut plan = routes.plan(arrival, &self.0.last);
         if let Some(plan) = plan.take_if(|plan| !plan.needs_commit()) {
@@ -109,13 +109,16 @@ impl Dispatcher {
             }
         }
         let Some(plan) = plan else {
-            return save_last;
+            return save_last.map(|write| SizedWrite { write, bytes: 0 });
         };
         let dispatcher = self.clone();
-        Some(Box::new(move |txn| {
-            save_last.map_or(Ok(()), |save| save(txn))?;
-            dispatcher.write(plan, txn)
-        }))
+        Some(SizedWrite {
+            bytes: plan.memory(),
+            write: Box::new(move |txn| {
+                save_last.map_or(Ok(()), |save| save(txn))?;
+                dispatcher.write(plan, txn)
+            }),
+        })
     }
 
     /// Counts all that a plan does not store.
@@ -196,7 +199,7 @@ impl Dispatcher {
 }
 
 impl Intake for Dispatcher {
-    fn accept(&self, message: &Message, now: UnixMillis) -> Option<Write> {
+    fn accept(&self, message: &Message, now: UnixMillis) -> Option<SizedWrite> {
         self.dispatch(Arrival::new(message, now))
     }
 
@@ -205,7 +208,7 @@ impl Intake for Dispatcher {
         message: &Message,
         publisher: &Arc<SessionKey>,
         now: UnixMillis,
-    ) -> Option<Write> {
+    ) -> Option<SizedWrite> {
         self.dispatch(Arrival {
             publisher: Some(publisher),
             ..Arrival::new(message, now)
@@ -214,6 +217,7 @@ impl Intake for Dispatcher {
 
     fn accept_what_fits(&self, message: &Message, now: UnixMillis) -> Option<Write> {
         self.dispatch(Arrival::new(message, now).skipping_full())
+            .map(|sized| sized.write)
     }
 
     fn accept_external(
@@ -222,7 +226,7 @@ impl Intake for Dispatcher {
         oversize: Option<u64>,
         id: Option<Uuid>,
         now: UnixMillis,
-    ) -> Option<Write> {
+    ) -> Option<SizedWrite> {
         let arrival = Arrival::new(message, now);
         self.dispatch(Arrival {
             oversize,

@@ -45,7 +45,7 @@ pub struct Arrival<'a> {
     pub skips_full: bool,
 }
 
-/// What one message adds to a commit. It stays small however many webhooks want the message, since many plans can wait
+/// What one message adds to a commit. Webhooks without filters add almost nothing to its size, since many plans can wait
 /// for a slow disk.
 pub struct Plan {
     pub routes: Arc<Routes>,
@@ -200,6 +200,11 @@ impl Plan {
             entry,
             action,
         });
+    }
+
+    /// About how much memory it holds for webhooks that have filters, or a form of the message of their own.
+    pub fn memory(&self) -> usize {
+        self.steps.capacity() * size_of::<Step>() + (self.entries.len() - 1) * size_of::<Entry>()
     }
 
     pub fn needs_commit(&self) -> bool {

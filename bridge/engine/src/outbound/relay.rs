@@ -1,5 +1,6 @@
 //! Takes what a webhook publishes to the broker, and to the other webhooks that want it.
 
+use mqhook_broker::SizedWrite;
 use mqhook_core::{availability::Verdict, message::Message};
 use mqhook_store::Store;
 
@@ -48,7 +49,7 @@ impl Relay {
                 message.topic
             )));
         }
-        if let Some(write) = self.dispatcher.accept(&message, now()) {
+        if let Some(SizedWrite { write, .. }) = self.dispatcher.accept(&message, now()) {
             self.store
                 .admit(write)
                 .await

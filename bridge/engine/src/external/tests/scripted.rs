@@ -3,8 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
+use mqhook_broker::SizedWrite;
 use mqhook_core::{incidents::Incidents, message::Message, time::UnixMillis};
-use mqhook_store::{Quota, Retention, Store, Write};
+use mqhook_store::{Quota, Retention, Store};
 use rumqttc::v5::mqttbytes::{
     Error,
     v5::{Packet, Publish, Subscribe},
@@ -34,7 +35,7 @@ pub async fn in_time<T>(future: impl Future<Output = T>) -> T {
 struct Recorder(mpsc::UnboundedSender<Message>);
 
 impl Intake for Recorder {
-    fn accept(&self, message: &Message, _: UnixMillis) -> Option<Write> {
+    fn accept(&self, message: &Message, _: UnixMillis) -> Option<SizedWrite> {
         self.0.send(message.clone()).unwrap();
         None
     }
@@ -49,7 +50,7 @@ impl Intake for Recorder {
         oversize: Option<u64>,
         _: Option<uuid::Uuid>,
         now: UnixMillis,
-    ) -> Option<Write> {
+    ) -> Option<SizedWrite> {
         assert_eq!(oversize, None);
         self.accept(message, now)
     }
