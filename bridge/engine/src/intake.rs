@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use mqhook_broker::{SessionKey, SizedWrite};
 use mqhook_core::{message::Message, time::UnixMillis};
-use mqhook_store::Write;
 use uuid::Uuid;
 
 /// Says what to store for the webhooks that want a message. `None` means that there is nothing to store.
@@ -30,11 +29,6 @@ pub trait Intake: Send + Sync {
         now: UnixMillis,
     ) -> Option<SizedWrite> {
         self.accept(message, now)
-    }
-
-    /// As [`Self::accept`], for a message that cannot be refused. Webhooks that are full miss it, and `status` says so.
-    fn accept_what_fits(&self, message: &Message, now: UnixMillis) -> Option<Write> {
-        self.accept(message, now).map(|sized| sized.write)
     }
 
     /// Whether any webhook takes the topic of `message`. Unlike [`Self::accept`], this shows the message to nobody.

@@ -6,7 +6,6 @@ use mqhook_core::message::Message;
 use mqhook_engine::{
     Engine,
     control::{SourceHealth, WebhookHealth},
-    intake::Intake,
     now,
 };
 use parking_lot::Mutex;

@@ -75,7 +75,13 @@ impl Dispatcher {
         outbox::announce(self.0.notices, for_webhooks, message, now)
     }
 
-    /// As [`Intake::accept_what_fits`], for a message that may turn out to be a duplicate. Nothing shows until the
+    /// As [`Intake::accept`], for a message that cannot be refused. Webhooks that are full miss it, and `status` says so.
+    pub fn accept_what_fits(&self, message: &Message, now: UnixMillis) -> Option<Write> {
+        self.dispatch(Arrival::new(message, now).skipping_full())
+            .map(|sized| sized.write)
+    }
+
+    /// As [`Self::accept_what_fits`], for a message that may turn out to be a duplicate. Nothing shows until the
     /// write runs.
     pub fn prepare(&self, message: &Message, now: UnixMillis) -> Option<Write> {
         let routes = self.routes();
@@ -213,11 +219,6 @@ impl Intake for Dispatcher {
             publisher: Some(publisher),
             ..Arrival::new(message, now)
         })
-    }
-
-    fn accept_what_fits(&self, message: &Message, now: UnixMillis) -> Option<Write> {
-        self.dispatch(Arrival::new(message, now).skipping_full())
-            .map(|sized| sized.write)
     }
 
     fn accept_external(
